@@ -1,0 +1,1 @@
+"""From an experiment file to its tables: spec, plan, schedule, record, report."""

@@ -1,0 +1,158 @@
+"""Every setting of a trial. Defaults for widths are the reference's; docs/experiments.md explains each one.
+
+This module imports no torch, so an experiment is checked and planned at once.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from sgg.metrics.names import METRICS, OPEN_IMAGES_METRICS
+from sgg.settings import Settings, choose
+
+Backbone = Literal["motifs", "vctree", "transformer"]
+Mode = Literal["predcls", "sgcls", "sgdet"]
+Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ModelConfig(Settings):
+    TRANSFORMER_ONLY: ClassVar = ("heads", "feed_forward", "object_layers", "edge_layers", "dropout")
+
+    hidden: PositiveInt = 512
+    pair: PositiveInt = 4096
+    embedding: PositiveInt | None = None  # the word vectors' width, or 200 without any
+    frequency_bias: Literal["trained", "fixed", "none"] = "trained"
+    heads: PositiveInt = 8
+    feed_forward: PositiveInt = 2048
+    object_layers: PositiveInt = 4
+    edge_layers: PositiveInt = 2
+    dropout: Share = 0.1
+
+
+class TrainConfig(Settings):
+    optimizer: Literal["sgd", "adam", "adamw"]
+    lr: PositiveFloat  # as applied: never multiplied by the batch size
+    momentum: Share = 0.9
+    weight_decay: float = Field(1e-4, ge=0)
+    clip_norm: PositiveFloat = 5.0
+    batch_size: PositiveInt
+    steps: PositiveInt
+    warmup_steps: NonNegativeInt = 500
+    schedule: Literal["plateau", "multistep", "cosine", "constant"]
+    milestones: list[PositiveInt] = Field(default_factory=list)
+    pairs_per_image: PositiveInt = 1024
+    positives_per_image: PositiveInt = 256
+    precision: Literal["mixed", "float32"] = "mixed"  # a CPU always computes in float32
+    validate_every: PositiveInt = 2000
+    select_by: Metric | None = None
+    log_every: PositiveInt = 50
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.positives_per_image >= self.pairs_per_image:
+            raise ValueError(
+                f"positives_per_image ({self.positives_per_image}) must be below pairs_per_image "
+                f"({self.pairs_per_image}), to leave room for background pairs."
+            )
+        if self.schedule == "multistep" and not self.milestones:
+            raise ValueError("the multistep schedule needs train.milestones.")
+        return self
+
+
+class CAModuleConfig(Settings):
+    width: PositiveInt = 128
+    heads: PositiveInt = 4
+    feed_forward: PositiveInt = 256
+    dropout: Share = 0.1
+    rules: bool = True
+    alpha: float = Field(0.7, ge=0, le=1)
+    beta: float = Field(0.4, ge=0, le=1)
+
+
+class EICRConfig(Settings):
+    lambda_max: float = Field(0.9, ge=0.5, le=1)
+    T: PositiveFloat = 0.25  # up to 1, a fraction of training; above, a number of steps
+    irm_weight: float = Field(1.0, ge=0)
+
+
+class EvaluationConfig(Settings):
+    test: bool = True
+    open_images: bool = False
+    zero_shot: Path | None = None
+
+
+class TrialSettings(Settings):
+    """What an experiment may set for any of its trials."""
+
+    features: Literal["none"] = "none"
+    word_vectors: Path | None = None
+    logit_module: Literal["none", "camodule"] = "none"
+    objective: Literal["cross_entropy", "eicr"] = "cross_entropy"
+    model: ModelConfig = Field(default_factory=ModelConfig.model_construct)
+    train: TrainConfig
+    camodule: CAModuleConfig = Field(default_factory=CAModuleConfig.model_construct)
+    eicr: EICRConfig = Field(default_factory=EICRConfig.model_construct)
+    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig.model_construct)
+
+
+class TrialConfig(TrialSettings):
+    data: str  # FORMAT:PATH
+    backbone: Backbone
+    mode: Mode
+    seed: int = Field(ge=0, lt=2**63)
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.mode != "predcls":
+            raise ValueError(f"mode {self.mode} needs image features, and features is 'none'. Use mode 'predcls'.")
+        if self.backbone == "transformer":
+            _divides("model.hidden", self.model.hidden, self.model.heads, "model.heads")
+        if self.backbone == "vctree":
+            _divides("model.hidden", self.model.hidden, 2, "VCTree's directions")
+        if self.logit_module == "camodule":
+            _divides("camodule.width", self.camodule.width, self.camodule.heads, "camodule.heads")
+        if self.objective == "eicr" and self.eicr.T > 1 and (self.eicr.T % 1 or self.eicr.T > self.train.steps):
+            raise ValueError(
+                f"eicr.T must be a fraction of training, or a whole number of steps up to train.steps "
+                f"({self.train.steps}), not {self.eicr.T:g}."
+            )
+        return self
+
+    @property
+    def select_by(self) -> str:
+        """The validation metric that chooses the checkpoint."""
+        return self.train.select_by or ("R@100" if self.objective == "cross_entropy" else "F@100")
+
+    @property
+    def curriculum_steps(self) -> int:
+        """EICR's T, in steps."""
+        return max(1, round(self.eicr.T * self.train.steps if self.eicr.T <= 1 else self.eicr.T))
+
+    def used(self) -> dict[str, Any]:
+        """The settings that decide the weights, by dotted key: no paths, and none that this trial ignores."""
+        used = self.model_dump(include={"backbone", "mode", "seed", "features", "logit_module", "objective"})
+
+        def add(group: str, without: Iterable[str] = ()) -> None:
+            values = getattr(self, group).model_dump(exclude=set(without))
+            used.update({f"{group}.{name}": value for name, value in values.items()})
+
+        add("model", without=() if self.backbone == "transformer" else self.model.TRANSFORMER_ONLY)
+        add("train", without=("log_every", "milestones"))
+        used["train.select_by"] = self.select_by
+        if self.train.schedule == "multistep":
+            used["train.milestones"] = sorted(self.train.milestones)
+        if self.logit_module == "camodule":
+            add("camodule", without=() if self.camodule.rules else ("alpha", "beta"))
+        if self.objective == "eicr":
+            add("eicr")
+            used["eicr.T"] = self.curriculum_steps
+        return used
+
+
+def _divides(key: str, value: int, parts: int, what: str) -> None:
+    if value % parts:
+        closest = max(1, round(value / parts)) * parts
+        raise ValueError(f"{key} ({value}) must be a multiple of {what} ({parts}). The nearest is {closest}.")

@@ -1,0 +1,1 @@
+"""On-disk formats, the one in-memory form that they load into, and what training derives from it."""

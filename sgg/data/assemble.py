@@ -1,0 +1,134 @@
+"""From a format's scenes to a dataset: refuse what cannot be trusted, drop what cannot be used, and say so."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sgg.boxes import clip, has_area
+from sgg.data.scenes import Dataset, Scenes
+from sgg.errors import InputError, some
+
+MOST_HELD_OUT = 5000
+SYNTHETIC = "Synthetic data: its scores say nothing about real images."
+
+
+class Part(NamedTuple):
+    """One annotation file."""
+
+    scenes: Scenes
+    file: Path
+    images: Path
+
+
+def assemble(
+    classes: Sequence[str],
+    predicates: Sequence[str],
+    parts: dict[str, Part],
+    *,
+    synthetic: bool = False,
+    caveat: str | None = None,
+) -> Dataset:
+    """`parts` has 'test', and may have 'train' and 'val'. Without 'val', validation is held out from training."""
+    problems: list[str] = []
+    splits = {"train": Scenes.of([])}
+    for split, part in parts.items():
+        _verify(part, len(classes), len(predicates))
+        splits[split], flaws = _clean(part.scenes)
+        problems += [f"{split} file: {flaw}" for flaw in flaws]
+        if not len(splits[split]):
+            raise InputError(f"{part.file} has no image with both a relation and a box that has an area.")
+    problems += _shared_names(parts)
+    if "train" not in parts:
+        problems.append("there is no training file: predictions can be scored, but without zR")
+    if "val" not in parts:
+        splits["train"], splits["val"] = _hold_out(splits["train"])
+    return Dataset(
+        classes=classes,
+        predicates=predicates,
+        **splits,
+        image_folders={
+            split: parts.get(split, parts.get("train", parts["test"])).images for split in ("train", "val", "test")
+        },
+        left_out=frozenset(parts["test"].scenes.names) - frozenset(splits["test"].names),
+        problems=problems,
+        synthetic=synthetic,
+        caveat=SYNTHETIC if synthetic else caveat,
+    )
+
+
+def _verify(part: Part, num_classes: int, num_predicates: int) -> None:
+    scenes = part.scenes
+
+    def refuse(values: np.ndarray, low: int, end: int | np.ndarray, images: np.ndarray, what: str) -> None:
+        for row in np.flatnonzero((values < low) | (values >= end))[:1]:
+            last = np.broadcast_to(end, values.shape)[row] - 1
+            raise InputError(
+                f"{part.file}: image {scenes.names[images[row]]} has {what} {values[row]}, outside {low}..{last}."
+            )
+
+    refuse(scenes.labels, 1, num_classes, scenes.box_images, "label")
+    refuse(scenes.relations[:, 2], 1, num_predicates, scenes.relation_images, "predicate")
+    for end in scenes.relations[:, :2].T:
+        refuse(end, 0, scenes.box_counts[scenes.relation_images], scenes.relation_images, "a relation on box")
+    if repeated := [name for name, count in Counter(scenes.names).items() if count > 1]:
+        raise InputError(f"{part.file} lists an image more than once: {some(repeated)}.")
+    if len(scenes.boxes) and scenes.boxes.max() <= 2:
+        raise InputError(f"{part.file}: the boxes look like fractions of the image. Give them in pixels.")
+
+
+def _clean(scenes: Scenes) -> tuple[Scenes, list[str]]:
+    sizes = scenes.sizes[scenes.box_images]
+    outside = ((scenes.boxes < 0) | (scenes.boxes > np.tile(sizes, 2))).any(axis=1)
+    scenes = replace(scenes, boxes=clip(scenes.boxes, sizes))
+    related, boxed = scenes.relation_counts > 0, scenes.usable().box_counts > 0
+    subject, object_ = scenes.relation_boxes.T
+    pairs = subject * len(scenes.boxes) + object_
+    distinct = len(np.unique(pairs * (scenes.relations[:, 2].max(initial=0) + 1) + scenes.relations[:, 2]))
+    counts = {
+        "images without relations, left out": (~related).sum(),
+        f"images without a usable box, left out ({some(scenes.names[related & ~boxed])})": (related & ~boxed).sum(),
+        "boxes past the image's edge, clipped": outside.sum(),
+        "boxes without area, hidden from the model": (~has_area(scenes.boxes)).sum(),
+        "relations of an object with itself, scored but not trained on": (subject == object_).sum(),
+        "repeated relations, kept": len(pairs) - distinct,
+        "further predicates on a labelled pair, kept": distinct - len(np.unique(pairs)),
+    }
+    return scenes.take(related & boxed), [f"{what}: {count:,}" for what, count in counts.items() if count]
+
+
+def _shared_names(parts: dict[str, Part]) -> list[str]:
+    """Refuse an image that is in two splits. Splits with folders of their own may reuse a name for another image."""
+    problems = []
+    named = list(parts.items())
+    for position, (split, part) in enumerate(named):
+        index = {name: image for image, name in enumerate(part.scenes.names)}
+        for other_split, other in named[position + 1 :]:
+            twins = {name: (index[name], j) for j, name in enumerate(other.scenes.names) if name in index}
+            leaked = [
+                name
+                for name, (i, j) in twins.items()
+                if part.images == other.images or _same_boxes(part.scenes, i, other.scenes, j)
+            ]
+            if leaked:
+                raise InputError(f"{part.file} and {other.file} both hold {some(leaked)}. Keep an image in one split.")
+            if twins:
+                problems.append(f"names in both {split} and {other_split}, with different boxes: {some(twins)}")
+    return problems
+
+
+def _same_boxes(a: Scenes, i: int, b: Scenes, j: int) -> bool:
+    first, second = (sorted(s.take(np.array([image])).boxes.tolist()) for s, image in ((a, i), (b, j)))
+    return bool(first) and first == second
+
+
+def _hold_out(scenes: Scenes) -> tuple[Scenes, Scenes]:
+    """Split off the images whose names hash lowest, so that the file's order has no say."""
+    count = min(MOST_HELD_OUT, max(len(scenes) // 10, int(len(scenes) > 1)))
+    held = np.zeros(len(scenes), bool)
+    held[np.argsort([hashlib.sha256(name.encode()).hexdigest() for name in scenes.names])[:count]] = True
+    return scenes.take(~held), scenes.take(held)

@@ -1,0 +1,30 @@
+"""A dataset's counts and problems."""
+
+from typing import Any
+
+import numpy as np
+
+from sgg.data.scenes import Dataset
+from sgg.errors import some
+
+
+def check(dataset: Dataset) -> dict[str, Any]:
+    problems = list(dataset.problems)
+    for split, scenes in dataset.splits.items():
+        if not len(scenes):
+            continue
+        if absent := [name for name in scenes.names if not (dataset.image_folders[split] / name).is_file()]:
+            problems.append(f"{split}: image files absent from {dataset.image_folders[split]}: {some(absent)}")
+        if unseen := np.setdiff1d(np.arange(1, len(dataset.predicates)), scenes.relations[:, 2]).tolist():
+            problems.append(f"{split}: predicates without an example: {some(dataset.predicates[p] for p in unseen)}")
+    return {
+        "classes": len(dataset.classes) - 1,
+        "predicates": len(dataset.predicates) - 1,
+        "synthetic": dataset.synthetic,
+        "caveat": dataset.caveat,
+        "splits": {
+            split: {"images": len(scenes), "objects": len(scenes.boxes), "relations": len(scenes.relations)}
+            for split, scenes in dataset.splits.items()
+        },
+        "problems": problems,
+    }

@@ -1,0 +1,138 @@
+"""The in-memory form of a dataset.
+
+I images, N boxes, R relations, C object classes, P predicates. Labels are 1..C and predicates 1..P; 0 is background.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sgg import ragged
+from sgg.boxes import has_area
+
+BACKGROUND = "__background__"
+
+
+class Scene(NamedTuple):
+    """One image as a file lists it, with the meanings of `Scenes`."""
+
+    name: str
+    size: Sequence[float]
+    boxes: Sequence[Sequence[float]]
+    labels: Sequence[int]
+    relations: Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """Annotated images, stored flat."""
+
+    names: np.ndarray  # [I] file names
+    sizes: np.ndarray  # [I, 2] width, height
+    boxes: np.ndarray  # [N, 4] float32, in pixels of the original image
+    labels: np.ndarray  # [N]
+    box_offsets: np.ndarray  # [I + 1]
+    relations: np.ndarray  # [R, 3] subject, object (both counted within the image), predicate
+    relation_offsets: np.ndarray  # [I + 1]
+
+    @classmethod
+    def of(cls, scenes: Sequence[Scene]) -> Scenes:
+        return cls(
+            names=np.array([scene.name for scene in scenes], object),
+            sizes=np.array([scene.size for scene in scenes], np.float32).reshape(-1, 2),
+            boxes=np.array(list(chain.from_iterable(scene.boxes for scene in scenes)), np.float32).reshape(-1, 4),
+            labels=np.array(list(chain.from_iterable(scene.labels for scene in scenes)), np.int64),
+            box_offsets=ragged.offsets_of([len(scene.boxes) for scene in scenes]),
+            relations=np.array(list(chain.from_iterable(s.relations for s in scenes)), np.int64).reshape(-1, 3),
+            relation_offsets=ragged.offsets_of([len(scene.relations) for scene in scenes]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def box_counts(self) -> np.ndarray:
+        return np.diff(self.box_offsets)
+
+    @cached_property
+    def relation_counts(self) -> np.ndarray:
+        return np.diff(self.relation_offsets)
+
+    @cached_property
+    def box_images(self) -> np.ndarray:
+        return ragged.owners(self.box_counts)
+
+    @cached_property
+    def relation_images(self) -> np.ndarray:
+        return ragged.owners(self.relation_counts)
+
+    @cached_property
+    def relation_boxes(self) -> np.ndarray:
+        """[R, 2] subject and object as rows of `boxes`."""
+        return self.relations[:, :2] + self.box_offsets[self.relation_images, None]
+
+    @cached_property
+    def triplets(self) -> np.ndarray:
+        """[R, 3] subject label, object label, predicate."""
+        return np.column_stack([self.labels[self.relation_boxes], self.relations[:, 2]])
+
+    def take(self, images: np.ndarray) -> Scenes:
+        """Some images, by index or by mask."""
+        images = np.flatnonzero(images) if images.dtype == bool else images
+        boxes, box_offsets = ragged.select(self.box_offsets, images)
+        relations, relation_offsets = ragged.select(self.relation_offsets, images)
+        return Scenes(
+            self.names[images],
+            self.sizes[images],
+            self.boxes[boxes],
+            self.labels[boxes],
+            box_offsets,
+            self.relations[relations],
+            relation_offsets,
+        )
+
+    def usable(self) -> Scenes:
+        """The same images as a model gets them: without boxes that have no area, or relations on those."""
+        kept = has_area(self.boxes)
+        before = ragged.offsets_of(kept)
+        box_offsets = before[self.box_offsets]
+        related = kept[self.relation_boxes].all(axis=1)
+        ends = before[self.relation_boxes] - box_offsets[self.relation_images, None]
+        return replace(
+            self,
+            boxes=self.boxes[kept],
+            labels=self.labels[kept],
+            box_offsets=box_offsets,
+            relations=np.column_stack([ends, self.relations[:, 2]])[related],
+            relation_offsets=ragged.offsets_of(related)[self.relation_offsets],
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: Sequence[str]  # [C + 1]
+    predicates: Sequence[str]  # [P + 1]
+    train: Scenes
+    val: Scenes
+    test: Scenes
+    image_folders: dict[str, Path]  # by split
+    left_out: frozenset[str]  # test images that cannot be scored
+    problems: Sequence[str]  # flaws that training survives
+    synthetic: bool
+    caveat: str | None  # what any report of its scores has to say
+
+    @property
+    def splits(self) -> dict[str, Scenes]:
+        return {"train": self.train, "val": self.val, "test": self.test}
+
+
+def triplet_codes(triplets: np.ndarray) -> np.ndarray:
+    """One integer for each (subject label, object label, predicate) on the last axis."""
+    return (triplets[..., 0] << 40) | (triplets[..., 1] << 20) | triplets[..., 2]

@@ -1,0 +1,68 @@
+"""FORMAT:PATH, the name of a dataset."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+from sgg.data import coco, gqa200, toy
+from sgg.data.scenes import Dataset
+from sgg.data.words import OWN_VECTORS
+from sgg.errors import InputError, some
+from sgg.files import digest, fingerprint
+from sgg.settings import choose
+
+# Each has files(root) and load(root). The toy data's "path" is its number of images.
+FORMATS = {"gqa200": gqa200, "coco": coco, "toy": coco}
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    path: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, path = text.partition(":")
+        try:
+            format_ = choose(name, list(FORMATS))
+        except ValueError as error:
+            raise InputError(f"A dataset is named FORMAT:PATH, and in '{text}' the format {error}") from None
+        if format_ == "toy":
+            path = path or str(toy.DEFAULT_IMAGES)
+            if not (path.isdecimal() and toy.FEWEST_IMAGES <= int(path) <= toy.MOST_IMAGES):
+                raise InputError(f"'{text}': the toy data takes {toy.FEWEST_IMAGES} to {toy.MOST_IMAGES} images.")
+        if not path.strip():
+            raise InputError(f"'{text}' lacks its folder. Write {format_}:PATH.")
+        return cls(format_, path.strip())
+
+    def __str__(self) -> str:
+        return f"{self.format}:{self.path}"
+
+    @property
+    def name(self) -> str:
+        return "toy" if self.format == "toy" else self.root.resolve().name
+
+    @property
+    def root(self) -> Path:
+        return toy.folder(int(self.path)) if self.format == "toy" else Path(self.path).expanduser()
+
+    def files(self) -> dict[str, Path]:
+        """The annotation files that it needs, by role."""
+        return FORMATS[self.format].files(self.root)
+
+    def own_word_vectors(self) -> Path | None:
+        return path if (path := self.root / OWN_VECTORS).is_file() else None
+
+    def fingerprint(self) -> str:
+        return digest({role: fingerprint(path) for role, path in self.files().items()})
+
+    def load(self) -> Dataset:
+        if missing := [path for path in self.files().values() if not path.is_file()]:
+            raise InputError(f"{self} lacks {some(missing)}.")
+        return _load(self, self.fingerprint())
+
+
+@lru_cache(maxsize=1)  # a worker usually runs many trials on one dataset
+def _load(source: Source, _content: str) -> Dataset:
+    return FORMATS[source.format].load(source.root)

@@ -1,0 +1,63 @@
+"""Counts over the training split. Relation rows count as stored, repeats included."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sgg import ragged
+from sgg.boxes import has_area, meet
+from sgg.data.scenes import Scenes
+
+PAIRS_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Each count is computed when it is first asked for. Both sizes include background."""
+
+    scenes: Scenes
+    num_classes: int
+    num_predicates: int
+
+    @cached_property
+    def objects(self) -> np.ndarray:
+        """[C + 1] boxes of each class."""
+        return np.bincount(self.scenes.labels, minlength=self.num_classes)
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """[C + 1, C + 1] relations of each subject class and object class."""
+        return _tally(self.scenes.triplets[:, :2], (self.num_classes, self.num_classes))
+
+    @cached_property
+    def predicates(self) -> np.ndarray:
+        """[P + 1] relations of each predicate. Background counts the ordered pairs of boxes that have none."""
+        counts = np.bincount(self.scenes.relations[:, 2], minlength=self.num_predicates)
+        subject, object_ = self.scenes.relation_boxes.T
+        labelled = np.unique((subject * len(self.scenes.boxes) + object_)[subject != object_])
+        counts[0] = (self.scenes.box_counts * (self.scenes.box_counts - 1)).sum() - len(labelled)
+        return counts
+
+    @cached_property
+    def frequency_bias(self) -> np.ndarray:
+        """[C + 1, C + 1, P + 1] ln(p(predicate | classes) + 0.001), with background counted as the reference does."""
+        counts = _tally(self.scenes.triplets, (self.num_classes, self.num_classes, self.num_predicates))
+        counts[..., 0] = 1 + self._touching_pairs()
+        return np.log(counts / counts.sum(axis=2, keepdims=True) + 1e-3).astype(np.float32)
+
+    def _touching_pairs(self) -> np.ndarray:
+        """Ordered pairs of boxes that intersect, related or not; in an image that has none, all its pairs."""
+        counts = np.zeros_like(self.pairs)
+        for images in ragged.runs(self.scenes.box_counts**2, PAIRS_AT_ONCE):
+            scenes = self.scenes.take(images)
+            pairs = ragged.ordered_pairs(scenes.box_counts)
+            touching = has_area(meet(scenes.boxes[pairs[:, 0]], scenes.boxes[pairs[:, 1]]))
+            image = scenes.box_images[pairs[:, 0]]
+            apart = np.bincount(image[touching], minlength=len(scenes)) == 0
+            counts += _tally(scenes.labels[pairs[touching | apart[image]]], counts.shape)
+        return counts
+
+
+def _tally(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.bincount(np.ravel_multi_index(tuple(rows.T), shape), minlength=np.prod(shape)).reshape(shape)

@@ -1,0 +1,1 @@
+"""What a relation model sees of each object and each pair."""

@@ -1,0 +1,87 @@
+"""Stored files: written atomically, stamped with a format version, and identified by content."""
+
+import hashlib
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sgg.errors import InputError
+
+FORMAT = 1
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON, or was cut short: {error}") from error
+
+
+def stamp(record: Mapping[str, Any]) -> str:
+    """One line of JSON that carries the format version."""
+    return json.dumps({"format": FORMAT, **record}, allow_nan=False)
+
+
+def unstamp(record: dict[str, Any], path: Path) -> dict[str, Any]:
+    version = record.pop("format", None)
+    if version != FORMAT:
+        raise InputError(f"{path} has format version {version}, and this release reads {FORMAT}. Upgrade to open it.")
+    return record
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    with atomic(path) as partial:
+        partial.write_text(stamp(record) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    return unstamp(read_json(path), path)
+
+
+def digest(value: Any) -> str:
+    """A short key for any JSON value, whatever the order of its mappings."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    """Where things that can be made again are kept between calls."""
+    return Path(os.environ.get("SGG_CACHE") or "~/.cache/sgg").expanduser().absolute()
+
+
+def fingerprint(path: Path) -> str:
+    """The hash of a file's content, remembered for as long as the file is untouched."""
+    try:
+        stat = path.stat()
+        state = [str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
+        memo = cache_folder() / "fingerprints" / digest(state)
+        with suppress(OSError):
+            return memo.read_text()
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if time.time() - stat.st_ctime > 2:  # a younger file could change again within one tick of its timestamps
+        with suppress(OSError), atomic(memo) as partial:
+            partial.write_text(content)
+    return content

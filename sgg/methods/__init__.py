@@ -1,0 +1,1 @@
+"""Debiasing methods: logit modules and training objectives. Each works with any backbone."""

@@ -1,0 +1,1 @@
+"""The field's evaluation protocols, streaming and batched. Scores are in percent."""

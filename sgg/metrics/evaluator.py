@@ -1,0 +1,57 @@
+"""The evaluator: it takes predictions a batch at a time and keeps only the rank at which each relation is hit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sgg import ragged
+from sgg.data.scenes import Scenes
+from sgg.metrics.matching import MISSED, candidates
+from sgg.metrics.open_images import OpenImages
+from sgg.metrics.ranking import TOP, Predictions
+from sgg.metrics.recall import recalls
+
+PROBABILITIES_AT_ONCE = 1 << 21
+
+
+class Summary(NamedTuple):
+    scores: dict[str, float | None]
+    per_predicate: dict[str, list[float]]  # position 0 is predicate 1
+    ranks: dict[str, np.ndarray]  # [R] for each ranking
+
+
+def batch_cost(num_pairs: int | np.ndarray, num_predicates: int) -> np.ndarray:
+    """What an image adds to the size of a batch, which should end soon after PROBABILITIES_AT_ONCE."""
+    return np.maximum(num_pairs, TOP) * num_predicates
+
+
+class Evaluator:
+    """Scores one split. An image that gets no prediction scores 0.
+
+    `num_predicates` leaves out background, and `zero_shot` marks each of the split's relations.
+    """
+
+    def __init__(self, truth: Scenes, num_predicates: int, zero_shot: np.ndarray, *, open_images: bool = False) -> None:
+        self._truth, self._num_predicates, self._zero_shot = truth, num_predicates, zero_shot
+        self._ranks = {
+            name: np.full(len(truth.relations), MISSED, np.uint8) for name in ("constrained", "unconstrained")
+        }
+        self._open_images = OpenImages(truth, num_predicates) if open_images else None
+
+    def add(self, predictions: Predictions) -> None:
+        if not len(predictions.pairs):
+            return
+        truth = self._truth.take(predictions.images)
+        rows, _ = ragged.select(self._truth.relation_offsets, predictions.images)
+        for name, ranking in zip(self._ranks, (predictions.constrained(), predictions.unconstrained()), strict=True):
+            self._ranks[name][rows] = candidates(truth, predictions, ranking).first_hits(len(rows))
+        if self._open_images:
+            self._open_images.add(predictions, truth, rows)
+
+    def summary(self) -> Summary:
+        scores, per_predicate = recalls(self._truth, self._num_predicates, self._zero_shot, self._ranks)
+        if self._open_images:
+            more_scores, more_per_predicate = self._open_images.summary()
+            scores.update(more_scores)
+            per_predicate.update(more_per_predicate)
+        return Summary(scores, per_predicate, self._ranks)

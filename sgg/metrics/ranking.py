@@ -1,0 +1,90 @@
+"""From predicate probabilities to each image's best triplets.
+
+A batch has B images, N boxes and M pairs. A triplet scores subject score x object score x probability, in float32.
+Ties go to the lower subject, object and predicate, so neither the order of pairs nor the batch changes a ranking.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sgg import ragged
+from sgg.metrics.names import KS
+
+TOP = max(KS)
+
+
+class Ranking(NamedTuple):
+    """Each image's best triplets, best first. A place that is not filled has predicate 0."""
+
+    ends: np.ndarray  # [B, TOP, 2] subject and object, as rows of the predicted boxes
+    predicates: np.ndarray  # [B, TOP]
+    scores: np.ndarray  # [B, TOP]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    images: np.ndarray  # [B] indices into the split that is scored
+    box_counts: np.ndarray  # [B]
+    boxes: np.ndarray  # [N, 4] float32, in pixels of the original image
+    labels: np.ndarray  # [N]
+    scores: np.ndarray  # [N] float32
+    pairs: np.ndarray  # [M, 2] rows of `boxes`; at least one, in any order
+    probabilities: np.ndarray  # [M, P + 1] float32, background first
+
+    def constrained(self) -> Ranking:
+        """With the graph constraint: one predicate for each pair."""
+        rows, filled = self._best_pairs
+        predicates, scores = self._best_predicates
+        return Ranking(self.pairs[rows], predicates[rows] * filled, scores[rows] * filled)
+
+    def unconstrained(self, per_pair: int | None = None) -> Ranking:
+        """With all of each pair's predicates, or its best few. No other pair can beat the TOP best pairs' best."""
+        rows, filled = self._best_pairs
+        probabilities = self.probabilities[rows, 1:]
+        scores = probabilities * self._pair_scores[rows, None]
+        allowed = np.broadcast_to(filled[..., None], scores.shape)
+        if per_pair is not None and per_pair < scores.shape[2]:
+            keys = _sort_keys(probabilities)
+            allowed = allowed & (keys <= np.partition(keys, per_pair - 1)[..., per_pair - 1, None])
+        keys = _sort_keys(np.where(allowed, scores, np.float32(-1)).reshape(len(rows), -1))
+        keys.partition(TOP - 1)
+        place, predicate = np.divmod(np.sort(keys[:, :TOP]) & 0xFFFFFFFF, scores.shape[2])
+        chosen = np.arange(len(rows))[:, None], place, predicate
+        ends = self.pairs[rows[chosen[:2]]]
+        return Ranking(ends, (predicate + 1) * allowed[chosen], scores[chosen] * allowed[chosen])
+
+    @cached_property
+    def _pair_scores(self) -> np.ndarray:
+        return self.scores[self.pairs[:, 0]] * self.scores[self.pairs[:, 1]]
+
+    @cached_property
+    def _best_predicates(self) -> tuple[np.ndarray, np.ndarray]:
+        predicates = self.probabilities[:, 1:].argmax(axis=1) + 1
+        return predicates, self._pair_scores * self.probabilities[np.arange(len(predicates)), predicates]
+
+    @cached_property
+    def _best_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """[B, TOP] rows of `pairs`, and whether each place is filled."""
+        image = ragged.owners(self.box_counts)[self.pairs[:, 0]]
+        order = np.argsort(self.pairs[:, 0] * len(self.boxes) + self.pairs[:, 1], kind="stable")
+        falling = (image << 32) - self._best_predicates[1].view(np.int32).clip(0)
+        order = order[np.argsort(falling[order], kind="stable")]
+        counts = np.bincount(image, minlength=len(self.images))
+        filled = np.arange(TOP) < counts[:, None]
+        return order[(ragged.offsets_of(counts)[:-1, None] + np.arange(TOP)) * filled], filled
+
+
+def _sort_keys(scores: np.ndarray) -> np.ndarray:
+    """Integers that sort by falling score and then by position on the last axis, which their low half holds.
+
+    The bits of float32 numbers that are not negative sort as the numbers do. Negative numbers come last.
+    """
+    bits = (scores + np.float32(0)).view(np.int32).astype(np.int64)  # adding 0 turns -0 into 0
+    bits *= -(1 << 32)
+    bits += np.arange(scores.shape[-1])
+    return bits

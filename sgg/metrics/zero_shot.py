@@ -1,0 +1,45 @@
+"""Which relations are zero-shot."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from sgg.data.scenes import Dataset, Scenes, triplet_codes
+from sgg.data.schema import Index, checked
+from sgg.errors import InputError
+from sgg.files import read_json
+
+
+def zero_shot_mask(dataset: Dataset, split: Scenes, listed: Path | None = None) -> np.ndarray:
+    """[R] whether each relation's triplet is on the list or, without a list, absent from the training split."""
+    codes = triplet_codes(split.triplets)
+    if listed:
+        return np.isin(codes, triplet_codes(read_triplets(listed, dataset)))
+    return ~np.isin(codes, triplet_codes(dataset.train.triplets)) & (len(dataset.train) > 0)
+
+
+def read_triplets(path: Path, dataset: Dataset) -> np.ndarray:
+    """Rows of (subject label, object label, predicate), from a .json file or from a tensor saved by torch."""
+    rows = read_json(path) if path.suffix.lower() == ".json" else _read_tensor(path)
+    rows = checked(TypeAdapter(list[tuple[Index, Index, Index]]).validate_python, rows, str(path))
+    triplets = np.array(rows, np.int64).reshape(-1, 3)
+    highest = len(dataset.classes) - 1, len(dataset.classes) - 1, len(dataset.predicates) - 1
+    for row in np.flatnonzero(((triplets < 1) | (triplets > highest)).any(axis=1))[:1]:
+        raise InputError(
+            f"{path}: row {row} is {rows[row]}, but (subject label, object label, predicate) "
+            f"run from 1 to {highest} in this dataset."
+        )
+    return triplets
+
+
+def _read_tensor(path: Path) -> Any:
+    import torch
+
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True).tolist()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except Exception as error:  # torch reports a foreign file in many ways
+        raise InputError(f"{path} is neither a .json file nor a plain tensor saved by torch.") from error

@@ -1,0 +1,1 @@
+"""The three relation models, or backbones, and the pair head that they share."""

@@ -1,0 +1,50 @@
+"""What the three backbones share: each turns a batch's objects into a context for every object.
+
+They follow Scene-Graph-Benchmark.pytorch (Tang, 2020), called the reference, and compute what it computes. Shapes:
+N objects, M pairs, C object classes, P predicates, H the hidden width.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sgg.data.batch import Batch
+from sgg.features.geometry import BOX_GEOMETRY, box_geometry
+
+POSITION_WIDTH = 128
+NORM_MOMENTUM = 0.001
+
+
+class Context(NamedTuple):
+    edges: Tensor  # [N, H]
+    link_logits: Tensor | None = None  # [B, L, L] whether two objects are related, if the backbone learns that
+
+
+class Backbone(nn.Module, ABC):
+    """`word_vectors` [C + 1, width] start both label tables."""
+
+    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int, position: nn.Module) -> None:
+        super().__init__()
+        self.object_embedding = nn.Embedding.from_pretrained(word_vectors.clone(), freeze=False)
+        self.edge_embedding = nn.Embedding.from_pretrained(word_vectors.clone(), freeze=False)
+        self.position = position
+        self.object_input_width = visual_width + word_vectors.shape[1] + POSITION_WIDTH
+        self.edge_input_width = visual_width + word_vectors.shape[1] + hidden
+
+    def object_input(self, batch: Batch, visual: Tensor) -> Tensor:
+        return torch.cat([visual, self.object_embedding(batch.labels), self.position(box_geometry(batch))], dim=1)
+
+    @abstractmethod
+    def forward(self, batch: Batch, visual: Tensor) -> Context: ...
+
+
+def normalised_position() -> nn.Module:
+    """The position block of Motifs and VCTree."""
+    return nn.Sequential(
+        nn.Linear(BOX_GEOMETRY, 32),
+        nn.BatchNorm1d(32, momentum=NORM_MOMENTUM),
+        nn.Linear(32, POSITION_WIDTH),
+        nn.ReLU(),
+    )

@@ -1,0 +1,44 @@
+"""Neural Motifs (Zellers et al., 2018): bidirectional LSTMs over each image's objects, from right to left."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from sgg import ragged
+from sgg.data.batch import Batch
+from sgg.models.backbone import Backbone, Context, normalised_position
+
+
+class Motifs(Backbone):
+    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int) -> None:
+        super().__init__(word_vectors, visual_width, hidden, normalised_position())
+        self.object_encoder = SequenceEncoder(self.object_input_width, hidden)
+        self.edge_encoder = SequenceEncoder(self.edge_input_width, hidden)
+
+    def forward(self, batch: Batch, visual: Tensor) -> Context:
+        order, active = _packed_order(batch)
+        context = self.object_encoder(self.object_input(batch, visual).index_select(0, order), active)
+        known = torch.cat([self.edge_embedding(batch.labels), visual], dim=1).index_select(0, order)
+        edges = self.edge_encoder(torch.cat([known, context], dim=1), active)
+        return Context(edges.index_select(0, order.argsort()))
+
+
+class SequenceEncoder(nn.Module):
+    def __init__(self, input_width: int, hidden: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(input_width, hidden, bidirectional=True)
+        self.merge = nn.Linear(2 * hidden, hidden)
+
+    def forward(self, packed: Tensor, active: Tensor) -> Tensor:
+        return self.merge(self.lstm(PackedSequence(packed, active))[0].data)
+
+
+def _packed_order(batch: Batch) -> tuple[Tensor, Tensor]:
+    """The objects as a packed sequence lists them, and how many images are still going at each position."""
+    centres = batch.pad(batch.boxes[:, 0] + batch.boxes[:, 2]).masked_fill(~batch.present, -torch.inf)
+    firsts = torch.from_numpy(ragged.offsets_of(batch.counts)[:-1, None]).to(centres.device)
+    right_to_left = batch.unpad(centres.argsort(dim=1, descending=True, stable=True) + firsts)
+    position = ragged.slots(batch.counts)
+    packing = np.lexsort((-np.repeat(batch.counts, batch.counts), position))
+    return right_to_left[torch.from_numpy(packing)], torch.from_numpy(np.bincount(position))

@@ -1,0 +1,40 @@
+"""The pair head: from two objects' contexts and their pair feature to predicate logits."""
+
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+
+class PairHead(nn.Module):
+    """VCTree's is rectified, and the Transformer's has a direct path from the contexts to the logits.
+
+    A linear layer on [subject, object] is the sum of a subject's term and an object's term. So `terms` runs once for
+    each object, and a pair only adds two rows.
+    """
+
+    def __init__(self, hidden: int, pair_width: int, num_predicates: int, *, rectified: bool, direct: bool) -> None:
+        super().__init__()
+        self.rectified = rectified
+        self.roles = nn.Linear(hidden, 2 * hidden)
+        self.gate = nn.Linear(2 * hidden, pair_width)
+        self.classify = nn.Linear(pair_width, num_predicates)
+        self.direct = nn.Linear(2 * hidden, num_predicates) if direct else None
+        nn.init.normal_(self.roles.weight, std=10 / hidden**0.5)
+        nn.init.zeros_(self.roles.bias)
+        for layer in filter(None, (self.gate, self.classify, self.direct)):
+            nn.init.xavier_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def terms(self, edges: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For the gate, and for the direct path if there is one: each object's term as subject and as object."""
+        roles = self.roles(edges)
+        subjects, objects = (roles.relu() if self.rectified else roles).chunk(2, dim=1)
+        terms = []
+        for layer in filter(None, (self.gate, self.direct)):
+            on_subject, on_object = layer.weight.chunk(2, dim=1)
+            terms.append((linear(subjects, on_subject, layer.bias), linear(objects, on_object)))
+        return terms
+
+    def forward(self, terms: list[tuple[Tensor, Tensor]], pairs: Tensor, pair_features: Tensor) -> Tensor:
+        subject, object_ = pairs.T.contiguous()
+        gate, *direct = (first.index_select(0, subject) + second.index_select(0, object_) for first, second in terms)
+        return sum(direct, self.classify(gate * pair_features))

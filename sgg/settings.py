@@ -1,0 +1,87 @@
+"""The base of every group of settings, and the wording of their errors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic_core import ErrorDetails
+
+from sgg.errors import InputError, nearest
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about unknown keys. Choices ignore case, and a single value stands for a list of one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_people_type(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(annotation) is list:
+            values = value if isinstance(value, list) else [value]
+            return [_tidy(each, get_args(annotation)[0]) for each in values]
+        return _tidy(value, annotation)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError("\n".join(cls._explain(detail) for detail in error.errors())) from None
+
+    @classmethod
+    def dotted_keys(cls) -> Iterator[str]:
+        for name, field in cls.model_fields.items():
+            group = _settings_in(field.annotation)
+            if group and group is field.annotation:
+                yield from (f"{name}.{key}" for key in group.dotted_keys())
+            else:
+                yield name
+
+    @classmethod
+    def _explain(cls, detail: ErrorDetails) -> str:
+        place = [str(part) for part in detail["loc"]]
+        key = ".".join(place)
+        if detail["type"] == "extra_forbidden":
+            return f"{key} is not a setting. {cls._nearest_key(place)}"
+        if detail["type"] == "missing":
+            return f"{key} is required."
+        if detail["type"] == "value_error":
+            return f"{key}: {detail['ctx']['error']}".removeprefix(": ")
+        if detail["type"] in ("model_type", "dict_type"):
+            return f"{key} should hold 'name: value' entries, not {detail['input']!r}."
+        return f"{key}: {detail['msg'].replace('Input should', 'must')}, not {detail['input']!r}."
+
+    @classmethod
+    def _nearest_key(cls, place: Sequence[str]) -> str:
+        group: type[Settings] = cls
+        for part in place[:-1]:
+            if part in group.model_fields:
+                group = _settings_in(group.model_fields[part].annotation) or group
+        siblings = [".".join([*place[:-1], name]) for name in group.model_fields]
+        misplaced = [key for key in cls.dotted_keys() if key.rpartition(".")[2].lower() == place[-1].lower()]
+        return nearest(".".join(place), misplaced or [*siblings, *cls.dotted_keys()])
+
+
+def choose(value: Any, choices: Sequence[str]) -> str:
+    """The choice that a value spells, in any case. YAML's null is the choice 'none'."""
+    for choice in choices:
+        if choice.lower() == str(value).strip().lower():
+            return choice
+    listed = f" The choices: {', '.join(choices)}." if 0 < len(choices) <= 12 else ""
+    raise ValueError(f"'{value}' is not a choice. {nearest(value, choices)}{listed}")
+
+
+def _tidy(value: Any, annotation: Any) -> Any:
+    if get_origin(annotation) is Literal:
+        return choose(value, get_args(annotation))
+    if isinstance(value, bool) and annotation in (int, float):
+        raise ValueError(f"must be a number, not {str(value).lower()}.")
+    return value
+
+
+def _settings_in(annotation: Any) -> type[Settings] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(_settings_in, get_args(annotation))), None)

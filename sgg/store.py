@@ -1,0 +1,70 @@
+"""The files of a training run and of its trials. They are the record; docs/outputs.md describes each."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from sgg.files import atomic, read_record, stamp, unstamp
+
+Status = Literal["pending", "running", "interrupted", "failed", "done"]
+
+
+@dataclass(frozen=True)
+class MetricLog:
+    """One line for each logged step: {"step", "time", "metrics"}."""
+
+    path: Path
+
+    def read(self) -> list[dict[str, Any]]:
+        if not self.path.exists():
+            return []
+        whole_lines = self.path.read_text().split("\n")[:-1]  # the last one may be half written
+        return [unstamp(json.loads(line), self.path) for line in whole_lines]
+
+    def append(self, entry: dict[str, Any]) -> None:
+        with self.path.open("a") as file:
+            file.write(stamp(entry) + "\n")
+
+    def rewind(self, step: int) -> None:
+        """Forget what came after a step, which a resumed run is about to repeat."""
+        with atomic(self.path) as partial:
+            partial.write_text("".join(stamp(entry) + "\n" for entry in self.read() if entry["step"] <= step))
+
+
+class TrialFiles:
+    def __init__(self, out: Path, run_key: str, key: str) -> None:
+        self.folder = out / "trials" / run_key
+        self.config = self.folder / "config.json"
+        self.environment = self.folder / "environment.json"
+        self.log = MetricLog(self.folder / "metrics.jsonl")
+        self.checkpoint = self.folder / "checkpoint.safetensors"
+        self.weights = self.folder / "weights.safetensors"  # marks the end of training
+        self.ranks = self.folder / key / "ranks.safetensors"
+        self.failure = self.folder / key / "failure.json"
+        self.result = self.folder / key / "result.json"  # marks the end of the trial
+
+    def lock(self) -> FileLock:
+        """Held by the process that works in this folder."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def status(self) -> Status:
+        if self.result.exists():
+            return "done"
+        if self.failure.exists():
+            return "failed"
+        if not self.config.exists():
+            return "pending"
+        try:
+            with self.lock().acquire(blocking=False):
+                return "pending" if self.weights.exists() else "interrupted"
+        except Timeout:
+            return "running"
+        except OSError:  # a folder that is only readable
+            return "interrupted"
+
+    def error(self) -> str | None:
+        return read_record(self.failure)["error"] if self.status() == "failed" else None

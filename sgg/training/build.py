@@ -1,0 +1,81 @@
+"""From a trial's settings and its training data to a model and an objective."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sgg.config import TrialConfig
+from sgg.data.statistics import Statistics
+from sgg.features.geometry import GeometryFeatures
+from sgg.methods.camodule import CAModule
+from sgg.methods.distributions import Distributions, infer_pairs, similarity
+from sgg.methods.eicr import EICR
+from sgg.methods.objective import CrossEntropy, Objective
+from sgg.models.backbone import Backbone
+from sgg.models.motifs import Motifs
+from sgg.models.pair_head import PairHead
+from sgg.models.relation import RelationModel
+from sgg.models.transformer import Transformer
+from sgg.models.vctree import VCTree
+
+DEFAULT_EMBEDDING = 200
+NORM_WINDOWS = 20
+
+
+def build_model(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> RelationModel:
+    """The logit module is made last, so that with one seed every method starts from the same relation model."""
+    torch.manual_seed(config.seed)
+    sizes = config.model
+    features = GeometryFeatures(sizes.pair)
+    backbone = build_backbone(config, counts, _label_embedding(config, counts, vectors), features.object_width)
+    head = build_head(config, counts)
+    bias = None
+    if sizes.frequency_bias != "none":
+        bias = nn.Parameter(torch.tensor(counts.frequency_bias), requires_grad=sizes.frequency_bias == "trained")
+    model = RelationModel(features, backbone, head, bias, _logit_module(config, counts, vectors))
+    for module in model.modules():
+        # The reference's momentum needs some 20,000 steps to forget its starting statistics. Shorter runs get more.
+        if isinstance(module, nn.BatchNorm1d) and module.momentum:
+            module.momentum = min(1, max(module.momentum, NORM_WINDOWS / config.train.steps))
+    return model
+
+
+def build_backbone(config: TrialConfig, counts: Statistics, embedding: Tensor, visual_width: int) -> Backbone:
+    shared = embedding, visual_width, config.model.hidden
+    match config.backbone:
+        case "motifs":
+            return Motifs(*shared)
+        case "vctree":
+            return VCTree(*shared, torch.from_numpy(counts.frequency_bias))
+        case "transformer":
+            return Transformer(*shared, **config.model.model_dump(include=set(config.model.TRANSFORMER_ONLY)))
+
+
+def build_head(config: TrialConfig, counts: Statistics) -> PairHead:
+    shape = config.model.hidden, config.model.pair, counts.num_predicates
+    return PairHead(*shape, rectified=config.backbone == "vctree", direct=config.backbone == "transformer")
+
+
+def build_objective(config: TrialConfig, counts: Statistics) -> Objective:
+    if config.objective == "cross_entropy":
+        return CrossEntropy()
+    return EICR(counts.predicates, curriculum_steps=config.curriculum_steps, **config.eicr.model_dump(exclude={"T"}))
+
+
+def _label_embedding(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> Tensor:
+    """The word vectors, with N(0, 1) for the classes that have none."""
+    if vectors is None:
+        return torch.randn(counts.num_classes, config.model.embedding or DEFAULT_EMBEDDING)
+    known = torch.from_numpy(vectors)
+    return torch.where(known.any(dim=1, keepdim=True), known, torch.randn_like(known))
+
+
+def _logit_module(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> nn.Module | None:
+    if config.logit_module == "none":
+        return None
+    settings, distributions = config.camodule, Distributions.of(counts)
+    if settings.rules:
+        assert vectors is not None, "Inputs.load refuses this"
+        pairs = infer_pairs(distributions.pairs, similarity(vectors, settings.alpha), settings.beta)
+        distributions = distributions._replace(pairs=pairs)
+    return CAModule(distributions, **settings.model_dump(exclude={"rules", "alpha", "beta"}))

@@ -1,0 +1,40 @@
+"""Tensors and a little JSON in one safetensors file. Nothing is pickled."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from sgg.errors import InputError
+from sgg.files import atomic, stamp, unstamp
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+    with atomic(path) as partial:
+        # Copies, because an LSTM's weights share one block of memory on a GPU.
+        copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        partial.touch()
+        permissions = partial.stat().st_mode  # safetensors would make the file private to its owner
+        save_file(copies, partial, {"sgg": stamp(notes)})
+        partial.chmod(permissions)
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            notes = unstamp(json.loads(file.metadata()["sgg"]), path)
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118 (not a dict)
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged ({error}). Delete it to train this run again.") from error
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{prefix}/"): t for name, t in tensors.items() if name.startswith(f"{prefix}/")}

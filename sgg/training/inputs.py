@@ -1,0 +1,62 @@
+"""Everything that a trial reads, loaded and checked against its settings. This imports no torch."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sgg.config import TrialConfig
+from sgg.data.scenes import Dataset, Scenes
+from sgg.data.source import Source
+from sgg.data.statistics import Statistics
+from sgg.data.words import OWN_VECTORS, class_vectors
+from sgg.errors import InputError
+from sgg.metrics.zero_shot import zero_shot_mask
+from sgg.trial import word_vectors_file
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    train: Scenes  # as the model gets it, and only the images that have a pair
+    counts: Statistics
+    word_vectors: np.ndarray | None
+    zero_shot: dict[str, np.ndarray]  # for each split that the trial scores
+
+    @classmethod
+    def load(cls, config: TrialConfig) -> Self:
+        dataset = Source.parse(config.data).load()
+        train = dataset.train.usable()
+        train = train.take(train.box_counts > 1)
+        if not len(train) or not len(dataset.val):
+            raise InputError(f"{config.data} has too few training images with two usable boxes and a relation.")
+        zero_shot = {"val": zero_shot_mask(dataset, dataset.val)}
+        if config.evaluation.test:
+            zero_shot["test"] = zero_shot_mask(dataset, dataset.test, config.evaluation.zero_shot)
+        counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates))
+        inputs = cls(dataset, train, counts, _word_vectors(config, dataset), zero_shot)
+        inputs.require(config.select_by, "train.select_by")
+        return inputs
+
+    def require(self, metric: str, key: str) -> None:
+        """Refuse to choose by a metric that validation cannot give."""
+        if "zR" in metric and not self.zero_shot["val"].any():
+            raise InputError(f"{key} is {metric}, but the validation split has no zero-shot relation.")
+
+
+def _word_vectors(config: TrialConfig, dataset: Dataset) -> np.ndarray | None:
+    path = word_vectors_file(config)
+    if path is None:
+        if config.logit_module == "camodule" and config.camodule.rules:
+            raise InputError(
+                "CAModule's Rules 1 and 2 need word vectors. Set word_vectors to a GloVe text file, "
+                f"put one named {OWN_VECTORS} in the dataset's folder, or set camodule.rules to false."
+            )
+        return None
+    vectors = class_vectors(path, dataset.classes)
+    if config.model.embedding not in (None, vectors.shape[1]):
+        raise InputError(
+            f"model.embedding is {config.model.embedding}, but {path} has {vectors.shape[1]} dimensions. "
+            "Leave model.embedding out to follow the file."
+        )
+    return vectors

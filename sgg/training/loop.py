@@ -1,0 +1,146 @@
+"""The training loop. A step's randomness comes from the seed and its number alone, so a run resumes exactly."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg.config import TrialConfig
+from sgg.data.batch import Batch
+from sgg.data.sampling import images_at, sample_pairs
+from sgg.metrics.names import OPEN_IMAGES_METRICS
+from sgg.models.vctree import link_loss
+from sgg.store import TrialFiles
+from sgg.training.build import build_model, build_objective
+from sgg.training.checkpoint import load_tensors, prefixed, save_tensors, under
+from sgg.training.device import Hardware
+from sgg.training.inference import evaluate
+from sgg.training.inputs import Inputs
+from sgg.training.optimizer import build_optimizer, finished, learning_rate
+
+CHECKPOINT_SECONDS = 300  # the longest between checkpoints; each validation also writes one
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    best_step: int = 0
+    validations: list[float] = field(default_factory=list)  # of the metric that chooses the checkpoint
+    seconds: float = 0.0
+
+
+class Trainer:
+    def __init__(self, config: TrialConfig, inputs: Inputs, hardware: Hardware) -> None:
+        self.config, self.inputs, self.hardware = config, inputs, hardware
+        self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
+        self.objective = build_objective(config, inputs.counts).to(hardware.device)
+        self.optimizer = build_optimizer(self.model, config.train)
+        self.scaler = hardware.scaler()
+        self.progress = Progress()
+        self.best: dict[str, Tensor] = {}
+
+    def fit(self, files: TrialFiles) -> None:
+        """Train from the checkpoint, if there is one, to the end. Leaves the weights that validated best in `best`."""
+        if files.checkpoint.exists():
+            self._restore(*load_tensors(files.checkpoint))
+        settings, progress = self.config.train, self.progress
+        files.log.rewind(progress.step)
+        saved = time.monotonic()
+        while not finished(settings, progress.step, progress.validations):
+            started = time.monotonic()
+            stop = min(settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every)))
+            metrics = self._train_until(stop)
+            validating = stop % settings.validate_every == 0 or stop == settings.steps
+            if validating:
+                metrics |= self._validate()
+            progress.seconds += time.monotonic() - started
+            files.log.append({"step": stop, "time": time.time(), "metrics": metrics})
+            if validating or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                save_tensors(files.checkpoint, *self._state())
+                saved = time.monotonic()
+
+    def losses(self, step: int) -> dict[str, Tensor]:
+        """The terms of a step's loss."""
+        settings, seed, device = self.config.train, self.config.seed, self.hardware.device
+        images = images_at(step, settings.batch_size, len(self.inputs.train), seed)
+        scenes = self.inputs.train.take(images)
+        limits = {"most_pairs": settings.pairs_per_image, "most_positives": settings.positives_per_image}
+        sample = sample_pairs(scenes, images, seed=seed, step=step, **limits)
+        pairs, targets, draws = (torch.from_numpy(array).to(device, non_blocking=True) for array in sample)
+        batch = Batch.of_scenes(scenes, device)
+        _seed_dropout(seed, step, device)
+        with self.hardware.autocast():
+            encoded = self.model.encode(batch)
+            logits = self.model(encoded, pairs)
+        terms = self.objective(logits, targets, draws, step)
+        if encoded.link_logits is not None:
+            related = scenes.relation_boxes[scenes.relations[:, 0] != scenes.relations[:, 1]]
+            terms["tree"] = link_loss(encoded.link_logits, batch, torch.from_numpy(related).to(device))
+        return terms
+
+    def _train_until(self, stop: int) -> dict[str, float]:
+        """Take steps, and give their mean losses. The losses stay on the device until the last of them."""
+        settings, first = self.config.train, self.progress.step + 1
+        parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        self.model.train()
+        history = []
+        for step in range(first, stop + 1):
+            rate = learning_rate(settings, step, self.progress.validations)
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate
+            terms = self.losses(step)
+            values = torch.stack(list(terms.values()))
+            self.optimizer.zero_grad()
+            self.scaler.scale(values.sum()).backward()
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(parameters, settings.clip_norm, foreach=True)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            history.append(values.detach())
+        self.progress.step = stop
+
+        losses = torch.stack(history).cpu().numpy()
+        for row, term in np.argwhere(~np.isfinite(losses))[:1]:
+            raise FloatingPointError(
+                f"The loss term '{list(terms)[term]}' is {losses[row, term]} at step {first + row}. Lower train.lr."
+            )
+        means = dict(zip(terms, losses.mean(axis=0, dtype=float).tolist(), strict=True))
+        curves = {"loss": sum(means.values()), **means, "lr": rate, **self.objective.curves(stop)}
+        return {f"train/{name}": value for name, value in curves.items()}
+
+    def _validate(self) -> dict[str, float]:
+        metric, progress = self.config.select_by, self.progress
+        summary = evaluate(self.model, self.inputs, "val", self.hardware, open_images=metric in OPEN_IMAGES_METRICS)
+        scores = {name: score for name, score in summary.scores.items() if score is not None}
+        if scores[metric] >= max(progress.validations, default=0):  # on a tie, the one that has trained longer
+            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
+            progress.best_step = progress.step
+        progress.validations.append(scores[metric])
+        return {f"val/{name}": score for name, score in scores.items()}
+
+    def _state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = prefixed("model", self.model.state_dict()) | prefixed("best", self.best)
+        for name, parameter in self.model.named_parameters():
+            tensors |= prefixed(f"optimizer/{name}", self.optimizer.state.get(parameter, {}))
+        return tensors, {"progress": asdict(self.progress), "scaler": self.scaler.state_dict()}
+
+    def _restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+        self.model.load_state_dict(under("model", tensors))
+        for name, parameter in self.model.named_parameters():
+            if state := under(f"optimizer/{name}", tensors):
+                self.optimizer.state[parameter] = {key: value.to(parameter.device) for key, value in state.items()}
+        if notes["scaler"]:
+            self.scaler.load_state_dict(notes["scaler"])
+        self.best, self.progress = under("best", tensors), Progress(**notes["progress"])
+
+
+def _next(step: int, every: int) -> int:
+    return (step // every + 1) * every
+
+
+def _seed_dropout(seed: int, step: int, device: torch.device) -> None:
+    mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
+    (torch.cuda.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(mixed)

@@ -1,0 +1,102 @@
+"""One trial from start to result: train unless that is done, then score the chosen weights."""
+
+import platform
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sgg import CORE_VERSION
+from sgg.errors import InputError
+from sgg.files import read_record, write_record
+from sgg.store import TrialFiles
+from sgg.training.build import build_model
+from sgg.training.checkpoint import load_tensors, save_tensors
+from sgg.training.device import Hardware, cpu_threads
+from sgg.training.inference import evaluate
+from sgg.training.inputs import Inputs
+from sgg.training.loop import Trainer
+from sgg.trial import Trial
+
+
+def run_trial(trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1) -> dict[str, Any]:
+    """Do what is left of a trial under `out`, and return its result."""
+    files = TrialFiles(out, trial.run_key, trial.key)
+    with files.lock(), cpu_threads(threads):
+        if not files.result.exists():
+            inputs = Inputs.load(trial.config)
+            if Trial.of(trial.config) != trial:
+                raise InputError("The data changed after this trial was planned. Run the command again.")
+            hardware = Hardware.choose(gpu, trial.config.train.precision)
+            if not files.weights.exists():
+                _train(trial, inputs, hardware, files)
+            for leftover in (files.checkpoint, *files.folder.rglob(".*.partial")):
+                leftover.unlink(missing_ok=True)
+            _score(trial, inputs, hardware, files)
+    return read_record(files.result)
+
+
+def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
+    config, dataset = trial.config, inputs.dataset
+    identity = {"core_version": CORE_VERSION, "data": trial.data, "word_vectors": trial.word_vectors}
+    write_record(files.environment, _environment(hardware))
+    write_record(files.config, {"config": config.model_dump(mode="json"), "used": config.used(), "identity": identity})
+    trainer = Trainer(config, inputs, hardware)
+    trainer.fit(files)
+    progress = trainer.progress
+    training = {
+        "selected_by": config.select_by,
+        "selected_step": progress.best_step,
+        "steps": progress.step,
+        "train_seconds": progress.seconds,
+    }
+    notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
+    save_tensors(files.weights, trainer.best, notes)
+
+
+def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
+    config, dataset = trial.config, inputs.dataset
+    weights, notes = load_tensors(files.weights)
+    model = build_model(config, inputs.counts, inputs.word_vectors)
+    model.load_state_dict(weights)
+    model.to(hardware.device)
+    summaries = {
+        split: evaluate(model, inputs, split, hardware, open_images=config.evaluation.open_images)
+        for split in inputs.zero_shot
+    }
+    ranks = {}
+    for split, summary in summaries.items():
+        scenes = dataset.splits[split]
+        truth = {"image": scenes.relation_images, "triplet": scenes.triplets, "zero_shot": inputs.zero_shot[split]}
+        ranks |= {f"{split}/{name}": torch.from_numpy(column) for name, column in (truth | summary.ranks).items()}
+    save_tensors(files.ranks, ranks, {})
+    result = {
+        "key": trial.key,
+        "run_key": trial.run_key,
+        "finished": time.time(),
+        "features": config.features,
+        "synthetic": dataset.synthetic,
+        "caveat": dataset.caveat,
+        "images": {split: len(scenes) for split, scenes in dataset.splits.items()},
+        "zero_shot": f"listed in {config.evaluation.zero_shot}" if trial.zero_shot else "absent from training",
+        **notes["training"],
+        **{split: summary.scores for split, summary in summaries.items()},
+        "predicates": dataset.predicates[1:],
+        "per_predicate": {split: summary.per_predicate for split, summary in summaries.items()},
+    }
+    write_record(files.result, result)
+
+
+def _environment(hardware: Hardware) -> dict[str, Any]:
+    on_gpu = hardware.device.type == "cuda"
+    return {
+        "started": time.time(),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "packages": {name: version(name) for name in ("torch", "numpy", "safetensors")},
+        "device": torch.cuda.get_device_name() if on_gpu else f"cpu ({torch.backends.cpu.get_cpu_capability()})",
+        "precision": str(hardware.half or torch.float32).removeprefix("torch."),
+        "threads": torch.get_num_threads(),
+    }
