@@ -91,11 +91,11 @@ class TrialSettings(Settings):
     word_vectors: Path | None = None
     logit_module: Literal["none", "camodule"] = "none"
     objective: Literal["cross_entropy", "eicr"] = "cross_entropy"
-    model: ModelConfig = Field(default_factory=ModelConfig.model_construct)
+    model: ModelConfig = Field(default_factory=ModelConfig)
     train: TrainConfig
-    camodule: CAModuleConfig = Field(default_factory=CAModuleConfig.model_construct)
-    eicr: EICRConfig = Field(default_factory=EICRConfig.model_construct)
-    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig.model_construct)
+    camodule: CAModuleConfig = Field(default_factory=CAModuleConfig)
+    eicr: EICRConfig = Field(default_factory=EICRConfig)
+    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
 
 
 class TrialConfig(TrialSettings):
@@ -114,7 +114,7 @@ class TrialConfig(TrialSettings):
             _divides("model.hidden", self.model.hidden, 2, "VCTree's directions")
         if self.logit_module == "camodule":
             _divides("camodule.width", self.camodule.width, self.camodule.heads, "camodule.heads")
-        if self.objective == "eicr" and self.eicr.T > 1 and (self.eicr.T % 1 or self.eicr.T > self.train.steps):
+        if self.objective == "eicr" and self.eicr.T > 1 and (self.eicr.T % 1 or self.train.steps < self.eicr.T):
             raise ValueError(
                 f"eicr.T must be a fraction of training, or a whole number of steps up to train.steps "
                 f"({self.train.steps}), not {self.eicr.T:g}."

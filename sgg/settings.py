@@ -33,8 +33,7 @@ class Settings(BaseModel):
     @classmethod
     def dotted_keys(cls) -> Iterator[str]:
         for name, field in cls.model_fields.items():
-            group = _settings_in(field.annotation)
-            if group and group is field.annotation:
+            if get_origin(field.annotation) is None and (group := _settings_in(field.annotation)):
                 yield from (f"{name}.{key}" for key in group.dotted_keys())
             else:
                 yield name
@@ -60,14 +59,20 @@ class Settings(BaseModel):
             if part in group.model_fields:
                 group = _settings_in(group.model_fields[part].annotation) or group
         siblings = [".".join([*place[:-1], name]) for name in group.model_fields]
-        misplaced = [key for key in cls.dotted_keys() if key.rpartition(".")[2].lower() == place[-1].lower()]
-        return nearest(".".join(place), misplaced or [*siblings, *cls.dotted_keys()])
+        return nearest_key(".".join(place), siblings)
+
+
+def nearest_key(key: str, valid: Sequence[str]) -> str:
+    """As `nearest`, but a key that is spelt right and only in the wrong group comes first."""
+    leaf = key.rpartition(".")[2].lower()
+    return nearest(key, [each for each in valid if each.rpartition(".")[2].lower() == leaf] or valid)
 
 
 def choose(value: Any, choices: Sequence[str]) -> str:
-    """The choice that a value spells, in any case. YAML's null is the choice 'none'."""
-    for choice in choices:
-        if choice.lower() == str(value).strip().lower():
+    """The choice that a value spells, in any case. YAML's null and off are the choice 'none'."""
+    spelt = "none" if value is False else str(value).strip()
+    for choice in sorted(choices, key=lambda choice: choice != spelt):  # mR@K and MR@K differ in case alone
+        if choice.lower() == spelt.lower():
             return choice
     listed = f" The choices: {', '.join(choices)}." if 0 < len(choices) <= 12 else ""
     raise ValueError(f"'{value}' is not a choice. {nearest(value, choices)}{listed}")
@@ -76,6 +81,8 @@ def choose(value: Any, choices: Sequence[str]) -> str:
 def _tidy(value: Any, annotation: Any) -> Any:
     if get_origin(annotation) is Literal:
         return choose(value, get_args(annotation))
+    if annotation is str and type(value) is int:
+        return str(value)
     if isinstance(value, bool) and annotation in (int, float):
         raise ValueError(f"must be a number, not {str(value).lower()}.")
     return value

@@ -26,7 +26,9 @@ class Batch:
     present: Tensor  # [B, L] which places of that grid hold an object
 
     @classmethod
-    def of(cls, boxes: np.ndarray, sizes: np.ndarray, labels: np.ndarray, counts: np.ndarray, to: torch.device) -> Batch:
+    def of(
+        cls, boxes: np.ndarray, sizes: np.ndarray, labels: np.ndarray, counts: np.ndarray, to: torch.device
+    ) -> Batch:
         """From boxes that are already resized, and one size for each image."""
         present = np.arange(counts.max()) < counts[:, None]
         arrays = boxes, sizes[ragged.owners(counts)].astype(np.float32), labels, np.flatnonzero(present), present

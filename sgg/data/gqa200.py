@@ -1,6 +1,7 @@
 """GQA200, in the three JSON files of SHA-GCL (Dong et al., 2022)."""
 
 from pathlib import Path
+from typing import Any
 
 from typing_extensions import TypedDict
 
@@ -52,8 +53,14 @@ def load(root: Path) -> Dataset:
 def _scenes(path: Path) -> Scenes:
     file = read_as(Annotations, path)
     sizes = [(size["width"], size["height"]) for size in file["img_info_all"]]
-    columns = file["filenames_all"], sizes, file["gt_boxes_all"], file["gt_classes_all"], file["relationships_all"]
-    lengths = dict(zip(Annotations.__annotations__, map(len, columns), strict=True))
+    columns: list[list[Any]] = [
+        file["filenames_all"],
+        sizes,
+        file["gt_boxes_all"],
+        file["gt_classes_all"],
+        file["relationships_all"],
+    ]
+    lengths = dict(zip(Annotations.__annotations__, [len(column) for column in columns], strict=True))
     if len(set(lengths.values())) > 1:
         raise InputError(f"{path}: its five lists need one entry for each image, but their lengths are {lengths}.")
     scenes = [Scene(*row) for row in zip(*columns, strict=True)]

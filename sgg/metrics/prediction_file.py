@@ -106,7 +106,7 @@ def _prediction(line: Line, image: int, dataset: Dataset, where: str) -> Predict
 
 
 def _in_mode(prediction: Prediction, split: Scenes, mode: str, where: str) -> Prediction:
-    """Put the ground truth in place of what the mode gives. The file may list those boxes in any order, or skip some."""
+    """Put the ground truth in place of what the mode gives. The file may reorder those boxes, or skip some."""
     if mode == "sgdet" or not len(prediction.boxes):
         return prediction
     rows = slice(*split.box_offsets[prediction.image : prediction.image + 2])

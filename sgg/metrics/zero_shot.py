@@ -20,6 +20,11 @@ def zero_shot_mask(dataset: Dataset, split: Scenes, listed: Path | None = None) 
     return ~np.isin(codes, triplet_codes(dataset.train.triplets)) & (len(dataset.train) > 0)
 
 
+def zero_shot_origin(listed: Path | None) -> str:
+    """What a report has to say about its zR."""
+    return f"listed in {listed}" if listed else "absent from training"
+
+
 def read_triplets(path: Path, dataset: Dataset) -> np.ndarray:
     """Rows of (subject label, object label, predicate), from a .json file or from a tensor saved by torch."""
     rows = read_json(path) if path.suffix.lower() == ".json" else _read_tensor(path)

@@ -51,7 +51,9 @@ class Trainer:
         saved = time.monotonic()
         while not finished(settings, progress.step, progress.validations):
             started = time.monotonic()
-            stop = min(settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every)))
+            stop = min(
+                settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every))
+            )
             metrics = self._train_until(stop)
             validating = stop % settings.validate_every == 0 or stop == settings.steps
             if validating:

@@ -11,6 +11,7 @@ import torch
 from sgg import CORE_VERSION
 from sgg.errors import InputError
 from sgg.files import read_record, write_record
+from sgg.metrics.zero_shot import zero_shot_origin
 from sgg.store import TrialFiles
 from sgg.training.build import build_model
 from sgg.training.checkpoint import load_tensors, save_tensors
@@ -66,7 +67,7 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         split: evaluate(model, inputs, split, hardware, open_images=config.evaluation.open_images)
         for split in inputs.zero_shot
     }
-    ranks = {}
+    ranks: dict[str, torch.Tensor] = {}
     for split, summary in summaries.items():
         scenes = dataset.splits[split]
         truth = {"image": scenes.relation_images, "triplet": scenes.triplets, "zero_shot": inputs.zero_shot[split]}
@@ -80,7 +81,7 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "synthetic": dataset.synthetic,
         "caveat": dataset.caveat,
         "images": {split: len(scenes) for split, scenes in dataset.splits.items()},
-        "zero_shot": f"listed in {config.evaluation.zero_shot}" if trial.zero_shot else "absent from training",
+        "zero_shot": zero_shot_origin(config.evaluation.zero_shot if trial.zero_shot else None),
         **notes["training"],
         **{split: summary.scores for split, summary in summaries.items()},
         "predicates": dataset.predicates[1:],

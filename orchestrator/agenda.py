@@ -1,0 +1,145 @@
+"""What to run next. Ray, or a plain loop, takes jobs from the agenda and hands them back when they end."""
+
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.manifest import Manifest, Row, SearchRow
+from orchestrator.plan import Plan, PlannedTrial
+from orchestrator.search import Search, search_key
+from orchestrator.spec import Cell
+from sgg.errors import InputError
+from sgg.files import digest, write_record
+from sgg.store import TrialFiles
+from sgg.trial import Trial
+
+LOST = "Its process died, perhaps for lack of memory. Lower train.batch_size or resources.max_concurrent."
+
+
+class Job(NamedTuple):
+    label: str
+    trial: Trial
+    files: TrialFiles
+
+
+class Agenda:
+    """Making one only reads the output folder. Nothing is written before `start`."""
+
+    def __init__(self, plan: Plan, out: Path) -> None:
+        self.plan, self.out = plan, out
+        distinct: dict[str, Search] = {}
+        self._search_of = {each: distinct.setdefault(search_key(each), Search(each, out)) for each in plan.searches}
+        self.searches = list(distinct.values())
+        self.rows = {trial.draft.cell: _row(trial) for trial in plan.trials}
+        self.running: dict[str, Job] = {}  # by run key: two trials never train the same run at once
+        self.errors: dict[str, str] = {}  # by trial key
+        self._waiting = list(plan.trials)
+        self._points: deque[Job] = deque()  # go first, since other trials wait for them
+        self._finals: deque[Job] = deque()
+        self._queued: set[str] = set()
+        self._release()
+
+    @property
+    def finished(self) -> bool:
+        return not (self._waiting or self._points or self._finals or self.running)
+
+    @property
+    def remaining(self) -> int:
+        """Trials that have yet to end, counting the points that searches will propose."""
+        unasked = sum(search.spec.trials - len(search.points) for search in self.searches)
+        return unasked + len(self._waiting) + len(self._points) + len(self._finals) + len(self.running)
+
+    @property
+    def failed(self) -> bool:
+        points = (point for search in self.searches for point in search.points)
+        return bool(self.errors) or any(row.error for row in self.rows.values()) or any(p.error for p in points)
+
+    def start(self) -> None:
+        """Publish the manifest. A trial that failed before gets another try."""
+        self._manifest = self._updated(Manifest.open(self.out, self.plan.name))
+        self._advance(self.searches)
+        for job in self._finals:
+            job.files.failure.unlink(missing_ok=True)
+        self._manifest.save(self.out)
+
+    def take(self) -> Job | None:
+        """A job that can start now, if there is one."""
+        for queue in (self._points, self._finals):
+            if job := next((job for job in queue if job.trial.run_key not in self.running), None):
+                queue.remove(job)
+                job.files.failure.unlink(missing_ok=True)
+                self.running[job.trial.run_key] = job
+                return job
+        return None
+
+    def finish(self, job: Job) -> None:
+        """Take back a job that has ended. Its files say how."""
+        del self.running[job.trial.run_key]
+        if not job.files.result.exists():
+            self.errors[job.trial.key] = job.files.error() or LOST
+            if not job.files.failure.exists():
+                write_record(job.files.failure, {"error": LOST})
+        if concerned := [s for s in self.searches if any(point.key == job.trial.key for point in s.points)]:
+            waiting = len(self._waiting)
+            self._advance(concerned)
+            if len(self._waiting) < waiting:
+                self._manifest.save(self.out)
+
+    def _advance(self, searches: list[Search]) -> None:
+        for search in searches:
+            search.propose(self.errors)
+            for number, trial in search.trials.items():
+                name = SearchRow(search.planned.draft.cell, search.planned.name, search.key)
+                self._queue(self._points, f"{name}, point {number}", trial)
+        self._release()
+
+    def _release(self) -> None:
+        """Queue the matrix trials whose searches have all ended."""
+        waiting = []
+        for planned in self._waiting:
+            searches = [self._search_of[each] for each in planned.searches]
+            if not all(search.finished for search in searches):
+                waiting.append(planned)
+                continue
+            row = self.rows[planned.draft.cell]
+            try:
+                for search in searches:
+                    if search.best is None:
+                        raise InputError(f"Every point of search {search.planned.name} failed.")
+                    row.searched |= search.points[search.best].values
+                trial = Trial.of(planned.draft.with_values(row.searched))
+            except InputError as error:
+                row.error = str(error)
+            else:
+                row.run_key, row.key = trial.run_key, trial.key
+                self._queue(self._finals, str(row.cell), trial)
+        self._waiting = waiting
+
+    def _queue(self, queue: deque[Job], label: str, trial: Trial) -> None:
+        if trial.key not in self._queued:
+            self._queued.add(trial.key)
+            files = TrialFiles(self.out, trial.run_key, trial.key)
+            if not files.result.exists():
+                queue.append(Job(label, trial, files))
+
+    def _updated(self, stored: Manifest) -> Manifest:
+        """This call's rows, and earlier calls' for other cells if the spec still asks for just what they hold."""
+        rows: dict[Cell, Row] = {}
+        earlier = {row.cell: row for row in stored.rows}
+        for cell in self.plan.matrix:
+            if cell in self.rows:
+                rows[cell] = self.rows[cell]
+            elif cell in earlier:
+                with suppress(InputError):
+                    if _row(self.plan.trial(cell)).identity == earlier[cell].identity:
+                        rows[cell] = earlier[cell]
+        ours = [SearchRow(search.planned.draft.cell, search.planned.name, search.key) for search in self.searches]
+        needed = {key for row in rows.values() for key in row.searches}
+        searches = {search.key: search for search in (*stored.searches, *ours) if search.key in needed}
+        return Manifest(stored.name, list(rows.values()), list(searches.values()), stored.id)
+
+
+def _row(planned: PlannedTrial) -> Row:
+    searches = [search_key(search) for search in planned.searches]
+    return Row(planned.draft.cell, digest([Trial.of(planned.draft.config).key, searches]), searches)

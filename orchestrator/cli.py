@@ -1,0 +1,210 @@
+"""The `sgg` command. Each command imports what it needs, so that the light ones answer at once."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperGroup
+
+from sgg.errors import InputError, some
+
+if TYPE_CHECKING:
+    from orchestrator.agenda import Agenda
+    from orchestrator.plan import Plan
+
+TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(BAD_INPUT) from None
+        except KeyboardInterrupt:
+            print("Interrupted. The same command resumes from here.", file=sys.stderr)
+            raise typer.Exit(INTERRUPTED) from None
+
+
+app = typer.Typer(
+    cls=Commands,
+    help="Scene graph generation benchmarks. Exit status: 0 done, 1 some trial failed, 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+data_app = typer.Typer(help="Work with datasets.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data_app, name="data")
+
+Experiment = Annotated[Path, Argument(metavar="EXP.yaml", help="The experiment file.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="An experiment's output folder.")]
+Dataset = Annotated[str, Argument(metavar="FORMAT:PATH", help="gqa200:PATH, coco:PATH or toy.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder. Default: runs/<experiment name>.")]
+Only = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep these trials only. Repeatable.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
+Data = Annotated[str | None, Option(metavar="FORMAT:PATH", help="Use this dataset in place of the experiment's.")]
+Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+
+
+@app.command()
+def plan(
+    experiment: Experiment,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Also show what is done there, and the disk needed.")
+    ] = None,
+    only: Only = None,
+    changes: Set = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Check an experiment, and list its trials and any missing data."""
+    from orchestrator.preview import preview, preview_text
+
+    shown = preview(_plan(experiment, only, changes, data), out and out.expanduser())
+    print(_json(shown) if as_json else preview_text(shown))
+
+
+@app.command()
+def run(
+    experiment: Experiment,
+    out: Out = None,
+    only: Only = None,
+    changes: Set = None,
+    data: Data = None,
+    address: Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Run or resume an experiment on Ray."""
+    from orchestrator.driver import run_on_ray
+
+    planned = _plan(experiment, only, changes, data)
+    _conclude(run_on_ray(planned, out or Path("runs", planned.name), address))
+
+
+@app.command()
+def trial(experiment: Experiment, out: Out = None, only: Only = None, changes: Set = None, data: Data = None) -> None:
+    """Run one trial in this process, without Ray, after any search that it needs."""
+    from orchestrator.driver import run_in_process
+
+    planned = _plan(experiment, only, changes, data)
+    cells = [each.draft.cell for each in planned.trials]
+    if len(cells) > 1:
+        choice = [
+            f"--only {axis}={v}" for axis, v in cells[0]._asdict().items() if {getattr(c, axis) for c in cells} != {v}
+        ]
+        raise InputError(f"'sgg trial' runs one trial, and {len(cells)} are left. Add, for example: {' '.join(choice)}")
+    _conclude(run_in_process(planned, out or Path("runs", planned.name)))
+
+
+@app.command()
+def status(out: Folder, as_json: Json = False) -> None:
+    """Show how far each trial and search is."""
+    from orchestrator.report import status_text
+
+    _show(out, status_text, as_json)
+
+
+@app.command()
+def report(out: Folder, as_json: Json = False) -> None:
+    """Print the table of results."""
+    from orchestrator.report import results_text
+
+    _show(out, results_text, as_json)
+
+
+@app.command()
+def ui(out: Folder, port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000) -> None:
+    """Serve MLflow's UI for an experiment, to this machine only."""
+    from orchestrator.tracking import serve_ui
+
+    serve_ui(out.expanduser(), port)
+
+
+@app.command()
+def score(
+    dataset: Dataset,
+    predictions: Annotated[Path, Argument(metavar="PRED.jsonl", help="One JSON object for each test image.")],
+    mode: Annotated[str, Option(help="predcls, sgcls or sgdet.")],
+    open_images: Annotated[bool, Option("--open-images", help="Add the Open Images protocol.")] = False,
+    zero_shot: Annotated[Path | None, Option(metavar="FILE", help="A list of the zero-shot triplets.")] = None,
+    per_predicate: Annotated[bool, Option("--per-predicate", help="Add each predicate's scores.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score anyone's predictions on the test split."""
+    from typing import get_args
+
+    from orchestrator.spec import names_among
+    from orchestrator.text import summary_text
+    from sgg.config import Mode
+    from sgg.data.source import Source
+    from sgg.metrics.prediction_file import score_file
+    from sgg.metrics.zero_shot import zero_shot_origin
+
+    [mode] = names_among([mode], get_args(Mode), "--mode")
+    loaded = Source.parse(dataset).load()
+    summary, absent = score_file(loaded, predictions, mode, zero_shot=zero_shot, open_images=open_images)
+    notes = [
+        f"{len(loaded.test):,} images; zero-shot triplets: {zero_shot_origin(zero_shot)}",
+        absent and f"Test images without a prediction score 0: {some(absent)}.",
+        loaded.caveat,
+    ]
+    each = summary.per_predicate if per_predicate else {}
+    if as_json:
+        detail = {"predicates": loaded.predicates[1:], "per_predicate": each} if each else {}
+        print(_json(summary.scores | detail))
+    else:
+        print(summary_text(summary.scores, loaded.predicates[1:], each))
+    print(*filter(None, notes), sep="\n", file=sys.stderr if as_json else sys.stdout)
+
+
+@data_app.command()
+def check(dataset: Dataset, as_json: Json = False) -> None:
+    """Count a dataset's images, objects and relations, and list its problems."""
+    from orchestrator.text import check_text
+    from sgg.data.check import check
+    from sgg.data.source import Source
+
+    found = check(Source.parse(dataset).load())
+    print(_json(found) if as_json else check_text(found))
+
+
+def _plan(experiment: Path, only: list[str] | None, changes: list[str] | None, data: str | None) -> "Plan":
+    from orchestrator.plan import Plan
+    from orchestrator.spec import load_spec
+
+    return Plan(load_spec(experiment.expanduser(), changes or (), data), only or ())
+
+
+def _conclude(agenda: "Agenda") -> None:
+    from orchestrator.manifest import Manifest
+    from orchestrator.report import results_text
+    from orchestrator.tracking import outside_store
+
+    print(f"\n{results_text(Manifest.open(agenda.out, agenda.plan.name), agenda.out)}\n")
+    if outside_store():
+        print(f"MLflow: experiment '{agenda.plan.name}' at $MLFLOW_TRACKING_URI")
+    else:
+        program = sys.argv[0] if Path(sys.argv[0]).name == "sgg" and not Path(sys.argv[0]).is_absolute() else "sgg"
+        print(f"To open MLflow: {shlex.join([program, 'ui', str(agenda.out)])}")
+    raise typer.Exit(TRIAL_FAILED if agenda.failed else 0)
+
+
+def _show(out: Path, text: Any, as_json: bool) -> None:
+    from orchestrator.manifest import Manifest
+    from orchestrator.report import rows
+
+    out = out.expanduser()
+    manifests = Manifest.all_in(out)
+    if as_json:
+        print(_json([row for manifest in manifests for row in rows(manifest, out)]))
+    else:
+        print("\n\n".join(text(manifest, out) for manifest in manifests))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, indent=2, allow_nan=False)

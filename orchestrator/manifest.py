@@ -1,0 +1,75 @@
+"""An experiment's table of contents in its output folder: which stored trial and search stands for each cell."""
+
+import uuid
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from orchestrator.search import search_file
+from orchestrator.spec import Cell
+from sgg.errors import InputError
+from sgg.files import read_record, write_record
+from sgg.store import Status, TrialFiles
+
+
+@dataclass
+class Row:
+    cell: Cell
+    identity: str  # of all that was planned for the cell, its searches included
+    searches: list[str]
+    searched: dict[str, Any] = field(default_factory=dict)  # the winning values
+    run_key: str | None = None  # no keys: it waits for a search, or `error` says why it cannot run
+    key: str | None = None
+    error: str | None = None
+
+    def files(self, out: Path) -> TrialFiles | None:
+        return TrialFiles(out, self.run_key, self.key) if self.run_key and self.key else None
+
+    def status(self, out: Path) -> Status:
+        files = self.files(out)
+        return files.status() if files else "failed" if self.error else "pending"
+
+
+@dataclass
+class SearchRow:
+    cell: Cell
+    name: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"search {self.name} on {self.cell}"
+
+    def record(self, out: Path) -> dict[str, Any]:
+        return read_record(search_file(out, self.key))
+
+
+@dataclass
+class Manifest:
+    name: str
+    rows: list[Row] = field(default_factory=list)
+    searches: list[SearchRow] = field(default_factory=list)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells folders apart on a shared MLflow server
+
+    @classmethod
+    def open(cls, out: Path, name: str) -> Self:
+        """The stored manifest, or an empty one."""
+        if not _file(out, name).exists():
+            return cls(name)
+        record = read_record(_file(out, name))
+        rows = [Row(**row | {"cell": Cell(*row["cell"])}) for row in record["rows"]]
+        searches = [SearchRow(**row | {"cell": Cell(*row["cell"])}) for row in record["searches"]]
+        return cls(name, rows, searches, record["id"])
+
+    @classmethod
+    def all_in(cls, out: Path) -> list[Self]:
+        names = sorted(path.stem for path in (out / "experiments").glob("*.json"))
+        if not names:
+            raise InputError(f"{out} holds no experiment. Give the folder that 'sgg run' had as --out.")
+        return [cls.open(out, name) for name in names]
+
+    def save(self, out: Path) -> None:
+        write_record(_file(out, self.name), asdict(self))
+
+
+def _file(out: Path, name: str) -> Path:
+    return out / "experiments" / f"{name}.json"

@@ -1,0 +1,160 @@
+"""From a spec to its trials and searches, each with all its settings resolved and checked."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from operator import attrgetter
+from typing import Any
+
+from orchestrator.document import nest, split_option
+from orchestrator.presets import RECIPES, recipe
+from orchestrator.spec import Cell, Range, SearchSpec, Spec, names_among
+from sgg.config import TrialConfig
+from sgg.errors import InputError
+from sgg.metrics.names import OPEN_IMAGES_METRICS
+from sgg.trial import input_files
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A cell's settings, before any search has had its say."""
+
+    cell: Cell
+    settings: dict[str, Any]
+
+    @cached_property
+    def config(self) -> TrialConfig:
+        return self.with_values({})
+
+    def with_values(self, values: Mapping[str, Any]) -> TrialConfig:
+        try:
+            return TrialConfig.parse(nest({**self.settings, **values}))
+        except InputError as error:
+            raise InputError(f"{error} (in trial {self.cell})") from None
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedSearch:
+    name: str
+    spec: SearchSpec
+    draft: Draft  # the cell that its points run on
+
+    @property
+    def start(self) -> dict[str, Any]:
+        """What the searched settings would be without the search, with T as a fraction."""
+        config = self.draft.config
+        values = {key: attrgetter(key)(config) for key in self.spec.space}
+        if values.get("eicr.T", 0) > 1:
+            values["eicr.T"] /= config.train.steps
+        return values
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    draft: Draft
+    searches: list[PlannedSearch]  # whose winners it takes
+
+
+class Plan:
+    def __init__(self, spec: Spec, only: Sequence[str] = ()) -> None:
+        self.spec, self.name, self.resources = spec, spec.structure.name, spec.structure.resources
+        self._searches: dict[tuple[str, Cell], PlannedSearch] = {}
+        matrix = spec.structure.matrix
+        axes = spec.structure.datasets, matrix.backbone, matrix.mode, matrix.method, matrix.seed
+        cells = map(Cell._make, product(*map(dict.fromkeys, axes)))
+        self.matrix = [cell for cell in cells if not any(rule.matches(cell) for rule in spec.structure.exclude)]
+        self.trials = [self.trial(cell) for cell in _selected(self.matrix, only)]
+        self.searches = list(self._searches.values())
+
+    @property
+    def drafts(self) -> list[Draft]:
+        return [*(trial.draft for trial in self.trials), *(search.draft for search in self.searches)]
+
+    def missing(self) -> list[str]:
+        """The files that the trials need and that are not there."""
+        configs = {(c.data, c.word_vectors, c.evaluation): c for c in (draft.config for draft in self.drafts)}
+        paths = dict.fromkeys(path for config in configs.values() for path in input_files(config))
+        return [_with_cause(str(path)) for path in paths if not path.is_file()]
+
+    def trial(self, cell: Cell) -> PlannedTrial:
+        draft, searches = self._draft(cell), []
+        searched: dict[str, str] = {}
+        for name, spec in self.spec.structure.search.items():
+            space = {key: span for key, span in spec.space.items() if key not in self.spec.forced}
+            if not (space and spec.when.matches(cell)):
+                continue
+            for key in space:
+                if searched.setdefault(key, name) != name:
+                    raise InputError(f"search.{searched[key]} and search.{name} both set {key} for trial {cell}.")
+            _check_space(name, space, draft)
+            searches.append(self._search(name, spec.model_copy(update={"space": space}), cell))
+        _ = draft.config  # refuses impossible settings now
+        return PlannedTrial(draft, searches)
+
+    def _search(self, name: str, spec: SearchSpec, served: Cell) -> PlannedSearch:
+        """Cells share a search when `run_on` leads them to the same cell. All seeds share one."""
+        cell = served._replace(seed=0)._replace(**{axis: values[0] for axis, values in spec.run_on if values})
+        if (name, cell) not in self._searches:
+            blind = {"evaluation.test": False} | (
+                {"evaluation.open_images": True} if spec.metric in OPEN_IMAGES_METRICS else {}
+            )
+            draft = Draft(cell, self._draft(cell, spec.set).settings | blind)
+            _check_space(name, spec.space, draft)
+            self._searches[name, cell] = PlannedSearch(name, spec, draft)
+        return self._searches[name, cell]
+
+    def _draft(self, cell: Cell, extra: Mapping[str, Any] | None = None) -> Draft:
+        """Later layers win: the recipe, the file, the method, each override, a search's own, and --set."""
+        structure = self.spec.structure
+        settings = self.spec.settings | structure.methods[cell.method]
+        for override in structure.overrides:
+            if override.when.matches(cell):
+                settings |= override.set
+        settings |= {**(extra or {}), **self.spec.forced}
+        [name] = names_among([settings.pop("recipe", "reference")], RECIPES, "recipe")
+        axes = {
+            "data": structure.datasets[cell.dataset],
+            "backbone": cell.backbone,
+            "mode": cell.mode,
+            "seed": cell.seed,
+        }
+        return Draft(cell, recipe(name, cell.backbone) | settings | axes)
+
+
+def _selected(matrix: list[Cell], only: Sequence[str]) -> list[Cell]:
+    """Values of one axis add up, and different axes narrow each other."""
+    wanted: dict[str, list[str]] = {}
+    for option in only:
+        name, values = split_option("--only", option)
+        [axis] = names_among([name], Cell._fields, "--only")
+        present = [str(getattr(cell, axis)) for cell in matrix]
+        listed = [values] if values in present else values.split(",")
+        wanted.setdefault(axis, []).extend(names_among(listed, present, f"--only {axis}"))
+    cells = [cell for cell in matrix if all(str(getattr(cell, axis)) in values for axis, values in wanted.items())]
+    if not cells:
+        raise InputError("No trial is left once 'exclude' and --only are applied.")
+    return cells
+
+
+def _check_space(name: str, space: Mapping[str, Range], draft: Draft) -> None:
+    used = draft.config.used()
+    for key, span in space.items():
+        where = f"search.{name}.space.{key}"
+        if key not in used:
+            raise InputError(
+                f"{where}: trial {draft.cell} does not train with this setting. Narrow the search's 'when'."
+            )
+        for value in span.choices or [span.low, span.high]:
+            try:
+                config = draft.with_values({key: value})
+            except InputError as error:
+                raise InputError(f"{where} reaches an impossible value. {error}") from None
+            if key == "eicr.T" and config.eicr.T > 1:
+                raise InputError(f"{where}: T is searched as a fraction of training, up to 1, not {value}.")
+
+
+def _with_cause(path: str) -> str:
+    unset = re.match(r"\$\{?(\w+)", path)
+    return f"{path} ({unset[1]} is not set)" if unset else path

@@ -1,0 +1,54 @@
+"""The live display: a line for each trial that ends and, on a terminal, where the running ones stand."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from orchestrator.agenda import Agenda, Job
+from orchestrator.report import latest
+from sgg.files import read_record
+
+MOST_SHOWN = 8
+
+
+class Progress:
+    """Hand ended jobs back through `finish`. It writes to standard error."""
+
+    def __init__(self, agenda: Agenda) -> None:
+        self.agenda, self._ended, self._started = agenda, 0, time.monotonic()
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, get_renderable=self._view, refresh_per_second=1, transient=True)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._live.stop()
+
+    def finish(self, job: Job) -> None:
+        self.agenda.finish(job)
+        self._ended += 1
+        if error := self.agenda.errors.get(job.trial.key):
+            outcome = Text(f"failed: {error}", "red")
+        else:
+            scores = read_record(job.files.result)["val"]
+            outcome = Text("val " + ", ".join(f"{name} {scores[name]:.1f}" for name in ("R@100", "mR@100", "F@100")))
+        self._console.print(Text.assemble((f"{self._count()} ", "dim"), f"{job.label}: ", outcome), soft_wrap=True)
+
+    def _count(self) -> str:
+        elapsed = timedelta(seconds=round(time.monotonic() - self._started))
+        return f"[{self._ended}/{self._ended + self.agenda.remaining}, {elapsed}]"
+
+    def _view(self) -> Group:
+        running = list(self.agenda.running.values())
+        lines = [Text.assemble(f"{job.label}\n", (f"  {latest(job.files)}", "cyan")) for job in running[:MOST_SHOWN]]
+        bar = ProgressBar(self._ended + self.agenda.remaining, self._ended, width=60)
+        return Group(Text(f"\n{self._count()} {len(running)} running", "bold"), *lines, bar)
