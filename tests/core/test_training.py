@@ -1,0 +1,230 @@
+import shutil
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from sgg import CORE_VERSION
+from sgg.data.scenes import Scene
+from sgg.data.source import Source
+from sgg.errors import InputError
+from sgg.store import TrialFiles
+from sgg.training import inference, loop
+from sgg.training.checkpoint import load_tensors
+from sgg.training.device import Hardware
+from sgg.training.inputs import Inputs
+from sgg.training.loop import Trainer
+from sgg.training.optimizer import build_optimizer, finished, learning_rate
+from sgg.training.run import run_trial
+from sgg.trial import Trial
+from tests.helpers import edit_json, scene, tiny_config, write_coco
+
+BACKBONES = ["motifs", "vctree", "transformer"]
+BOTH_METHODS = {"logit_module": "camodule", "objective": "eicr"}
+CPU = Hardware(torch.device("cpu"))
+
+
+def run(out, **changes):
+    trial = Trial.of(tiny_config(**changes))
+    return run_trial(trial, out), TrialFiles(out, trial.run_key, trial.key)
+
+
+def trainer(hardware=CPU, **changes):
+    config = tiny_config(**changes)
+    return Trainer(config, Inputs.load(config), hardware)
+
+
+def curve(files, name):
+    return [entry["metrics"][name] for entry in files.log.read() if name in entry["metrics"]]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "logit_module", "objective"), list(product(BACKBONES, ["none", "camodule"], ["cross_entropy", "eicr"]))
+)
+def test_every_backbone_trains_with_every_method(tmp_path, backbone, logit_module, objective):
+    choices = {"backbone": backbone, "logit_module": logit_module, "objective": objective}
+    result, files = run(tmp_path, **choices)
+    start, (weights, _) = trainer(**choices).model, load_tensors(files.weights)
+    assert [name for name, value in start.named_parameters() if torch.equal(value, weights[name])] == []
+    assert result["test"]["R@100"] > 0
+    assert result["synthetic"]
+    assert result["selected_by"] == ("F@100" if objective == "eicr" else "R@100")
+
+
+def test_a_model_learns_geometry_and_eicr_lifts_rare_predicates(tmp_path):
+    settings = {"data": "toy:400", "train__steps": 300, "train__batch_size": 16, "train__validate_every": 300}
+    baseline, eicr = (run(tmp_path, objective=name, **settings)[0]["test"] for name in ("cross_entropy", "eicr"))
+    assert baseline["R@20"] > 50
+    assert eicr["mR@100"] > baseline["mR@100"] + 15
+
+
+# A change that moves these losses moves users' results. Raise CORE_VERSION, and pin the new ones under it.
+PINNED = {
+    1: {
+        "motifs": [0],
+        "vctree": [0],
+        "transformer": [0],
+    }
+}
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_seeded_losses_are_pinned_to_the_core_version(tmp_path, backbone):
+    _, files = run(tmp_path, backbone=backbone, train__lr=0.001, **BOTH_METHODS)
+    assert curve(files, "train/loss") == pytest.approx(PINNED[CORE_VERSION][backbone], rel=2e-3)
+
+
+@pytest.mark.parametrize(("backbone", "optimizer"), [("motifs", "sgd"), ("vctree", "adam"), ("transformer", "adamw")])
+def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, backbone, optimizer):
+    settings = {"backbone": backbone, "train__optimizer": optimizer, **BOTH_METHODS}
+    whole, whole_files = run(tmp_path / "whole", **settings)
+    steps, losses = [], Trainer.losses
+
+    def interrupting(self, step):
+        steps.append(step)
+        if len(steps) == 7:
+            raise KeyboardInterrupt
+        return losses(self, step)
+
+    monkeypatch.setattr(Trainer, "losses", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "resumed", **settings)
+    resumed, files = run(tmp_path / "resumed", **settings)
+    assert steps == [*range(1, 8), *range(5, 13)]
+    assert curve(files, "train/loss") == curve(whole_files, "train/loss")
+    assert resumed["test"] == whole["test"]
+    torch.testing.assert_close(load_tensors(files.weights)[0], load_tensors(whole_files.weights)[0], rtol=0, atol=0)
+    assert not files.checkpoint.exists()
+
+
+def test_the_checkpoint_that_validates_best_is_the_one_tested(tmp_path, monkeypatch):
+    evaluate, scores, states = loop.evaluate, iter([10, 30, 20]), []
+
+    def scripted(model, *arguments, **options):
+        states.append({name: value.clone() for name, value in model.state_dict().items()})
+        summary = evaluate(model, *arguments, **options)
+        summary.scores["mR@50"] = next(scores)
+        return summary
+
+    monkeypatch.setattr(loop, "evaluate", scripted)
+    result, files = run(tmp_path, train__select_by="mR@50")
+    assert (result["selected_step"], result["selected_by"]) == (8, "mR@50")
+    assert result["val"]["ngR@20"] == curve(files, "val/ngR@20")[1]
+    torch.testing.assert_close(load_tensors(files.weights)[0], states[1], rtol=0, atol=0)
+
+
+def test_the_test_split_has_no_say_in_training(tmp_path):
+    shutil.copytree(Source.parse("toy:60").root, tmp_path / "data")
+    before, files = run(tmp_path, data=f"coco:{tmp_path / 'data'}", **BOTH_METHODS)
+    edit_json(
+        tmp_path / "data" / "test" / "_annotations.coco.json",
+        lambda file: [row.update(predicate_id=2) for row in file["rel_annotations"]],
+    )
+    after, other_files = run(tmp_path, data=f"coco:{tmp_path / 'data'}", **BOTH_METHODS)
+    assert before["test"] != after["test"]
+    torch.testing.assert_close(load_tensors(files.weights)[0], load_tensors(other_files.weights)[0], rtol=0, atol=0)
+
+
+def test_trials_that_differ_in_evaluation_train_once(tmp_path, monkeypatch):
+    blind, _ = run(tmp_path, evaluation__test=False)
+    monkeypatch.delattr(Trainer, "fit")
+    result, files = run(tmp_path, evaluation__open_images=True)
+    assert "test" not in blind
+    assert result["run_key"] == blind["run_key"]
+    assert result["test"]["score_wtd"] > 0
+    ranks, _ = load_tensors(files.ranks)
+    images, hits = ranks["test/image"].numpy(), ranks["test/constrained"].numpy() < 50
+    assert 100 * (np.bincount(images, hits) / np.bincount(images)).mean() == pytest.approx(result["test"]["R@50"])
+
+
+def test_a_loss_that_is_not_finite_names_its_step_and_term(tmp_path):
+    with pytest.raises(FloatingPointError, match=r"'cross_entropy' is nan at step 2\b"):
+        run(tmp_path, backbone="vctree", train__lr=1e30)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_predictions_do_not_depend_on_batches_or_chunks(monkeypatch, backbone):
+    subject = trainer(backbone=backbone, **BOTH_METHODS)
+
+    def probabilities():
+        batches = inference.predict(subject.model, subject.inputs.dataset.test, 10, CPU)
+        return np.concatenate([batch.probabilities for batch in batches])
+
+    whole = probabilities()
+    monkeypatch.setattr(inference, "PAIRS_AT_ONCE", 7)
+    monkeypatch.setattr(inference, "PROBABILITIES_AT_ONCE", 1)
+    assert probabilities() == pytest.approx(whole, abs=1e-5)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_odd_images_pass_through_and_pair_indices_survive_a_dropped_box(tmp_path, backbone):
+    def odd(prefix):
+        boxes = [[5, 5, 5, 5], *scene("", len(prefix)).boxes]
+        hidden_box = Scene(f"{prefix}1", (100, 80), boxes, [2, 1, 2, 3], [[1, 2, 1], [3, 1, 1]])
+        return [hidden_box, Scene(f"{prefix}2", (100, 80), boxes[:2], [1, 2], [[0, 1, 1]])]
+
+    data = write_coco(tmp_path, {"train": odd("t"), "val": odd("val"), "test": odd("test")})
+    result, _ = run(tmp_path, data=data, backbone=backbone, train__batch_size=1)
+    assert result["test"]["ngR@100"] == 50  # all of the first image, and none of the one with a single usable box
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_mixed_precision_gives_nearly_the_same_loss(backbone):
+    """With the CPU's bfloat16, which goes through the same casts as a GPU's."""
+    exact, mixed = (
+        trainer(hardware, backbone=backbone, **BOTH_METHODS) for hardware in (CPU, Hardware(CPU.device, torch.bfloat16))
+    )
+    loss = sum(mixed.losses(1).values())
+    loss.backward()
+    assert loss.dtype == torch.float32
+    assert loss.item() == pytest.approx(sum(exact.losses(1).values()).item(), rel=0.05)
+    assert all(parameter.grad.isfinite().all() for parameter in mixed.model.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_a_trial_runs_on_cuda(tmp_path, backbone):
+    assert run_trial(Trial.of(tiny_config(backbone=backbone, **BOTH_METHODS)), tmp_path, gpu=True)["test"]["R@100"] > 0
+
+
+def test_warm_up_and_step_decay():
+    config = tiny_config(
+        train__schedule="multistep", train__milestones=[6, 8], train__warmup_steps=4, train__lr=1
+    ).train
+    rates = [learning_rate(config, step, []) for step in range(1, 10)]
+    assert rates == pytest.approx([0.1, 0.325, 0.55, 0.775, 1, 1, 0.1, 0.1, 0.01])
+
+
+def test_a_plateau_is_two_validations_without_gain_and_the_third_ends_training():
+    config = tiny_config(train__schedule="plateau", train__lr=1).train
+    scores = [50, 50.05, 51, 51.05, 50, 52, 52, 52, 52, 52]
+    assert [learning_rate(config, 5, scores[:n]) for n in (4, 5, 7, 8)] == pytest.approx([1, 0.1, 0.1, 0.01])
+    assert [finished(config, 5, scores[:n]) for n in (9, 10)] == [False, True]
+
+
+@pytest.mark.parametrize(("setting", "optimised"), [("trained", [0.0]), ("fixed", []), ("none", [])])
+def test_the_frequency_bias_never_decays(setting, optimised):
+    subject = trainer(model__frequency_bias=setting)
+    groups = build_optimizer(subject.model, subject.config.train).param_groups
+    assert [g["weight_decay"] for g in groups for p in g["params"] if p is subject.model.frequency_bias] == optimised
+    assert (subject.model.frequency_bias is None) == (setting == "none")
+
+
+def test_alpha_and_beta_reach_the_module():
+    tables = [
+        trainer(logit_module="camodule", **changes).model.logit_module.log_pairs
+        for changes in ({}, {"camodule__alpha": 0.9}, {"camodule__beta": 0.6}, {"camodule__rules": False})
+    ]
+    assert len({tuple(table.flatten().tolist()) for table in tables}) == 4
+
+
+def test_settings_that_the_data_cannot_meet_are_refused(tmp_path):
+    data = write_coco(tmp_path, {"train": [scene(f"t{n}", n) for n in range(4)], "test": [scene("a")]})
+    for changes, message in [
+        ({"data": data, "logit_module": "camodule"}, "need word vectors"),
+        ({"data": data, "train__select_by": "zR@100"}, "no zero-shot relation"),
+        ({"model__embedding": 200}, "model.embedding is 200, but .* has 16 dimensions"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Inputs.load(tiny_config(**changes))

@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import yaml
+from typer.testing import CliRunner
+
+from orchestrator.cli import app
+from orchestrator.document import flatten, nest
+from sgg.config import TrialConfig
+from sgg.data import coco
+from sgg.data.scenes import BACKGROUND, Scene
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+GOLDEN = ROOT / "tests" / "golden"
+
+TINY = {
+    "model": {"hidden": 16, "pair": 24, "heads": 2, "feed_forward": 16, "object_layers": 1, "edge_layers": 1},
+    "camodule": {"width": 8, "heads": 2, "feed_forward": 8},
+    "train": {
+        "optimizer": "adamw",
+        "lr": 0.01,
+        "batch_size": 4,
+        "steps": 12,
+        "warmup_steps": 2,
+        "schedule": "cosine",
+        "validate_every": 4,
+        "log_every": 2,
+    },
+}
+CLASSES = [BACKGROUND, "cat", "mat", "hat"]
+PREDICATES = [BACKGROUND, "on", "under"]
+
+
+def tiny_config(**changes):
+    """A trial that takes a moment. In a key, __ stands for a dot."""
+    settings = flatten(TINY) | {"data": "toy:60", "backbone": "transformer", "mode": "predcls", "seed": 0}
+    return TrialConfig.parse(nest(settings | {key.replace("__", "."): value for key, value in changes.items()}))
+
+
+def write_experiment(folder, **entries):
+    """A tiny experiment file, with some entries replaced."""
+    path = folder / "tiny.yaml"
+    path.write_text(yaml.safe_dump({"datasets": "toy:60", "matrix": {"backbone": "transformer"}, **TINY, **entries}))
+    return path
+
+
+def eicr_search(**changes):
+    space = {"eicr.lambda_max": {"low": 0.5, "high": 0.99}, "eicr.T": {"low": 0.1, "high": 0.5}}
+    return {"when": {"method": "eicr"}, "space": space, "trials": 4, "random_starts": 2, **changes}
+
+
+def scene(name, shift=0, relations=((0, 1, 1), (2, 0, 1))):
+    """A hat on a cat on a mat."""
+    boxes = [[10 + shift, 20, 50 + shift, 60], [0, 50, 90, 79], [20, 5, 40, 25]]
+    return Scene(name, (100, 80), boxes, [1, 2, 3], [list(row) for row in relations])
+
+
+def write_coco(root, splits, classes=CLASSES, predicates=PREDICATES):
+    for split, scenes in splits.items():
+        (root / split).mkdir(parents=True)
+        (root / split / coco.FILE_NAME).write_text(json.dumps(coco.document(scenes, classes, predicates)))
+    return f"coco:{root}"
+
+
+def write_gqa(root, train, test):
+    root.mkdir(exist_ok=True)
+    (root / "GQA_200_ID_Info.json").write_text(json.dumps({"ind_to_classes": CLASSES, "ind_to_predicates": PREDICATES}))
+    for name, scenes in (("Train", train), ("Test", test)):
+        content = {
+            "filenames_all": [each.name for each in scenes],
+            "img_info_all": [{"width": each.size[0], "height": each.size[1]} for each in scenes],
+            "gt_boxes_all": [each.boxes for each in scenes],
+            "gt_classes_all": [each.labels for each in scenes],
+            "relationships_all": [each.relations for each in scenes],
+        }
+        (root / f"GQA_200_{name}.json").write_text(json.dumps(content))
+    return f"gqa200:{root}"
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def sgg(*arguments):
+    """The command line, in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def sgg_json(*arguments):
+    result = sgg(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
