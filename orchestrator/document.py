@@ -58,7 +58,9 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested entries by dotted key. Keys may be dotted already."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
-        entries = flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+        entries = (
+            flatten(value, f"{prefix}{name}.") if value and isinstance(value, dict) else {f"{prefix}{name}": value}
+        )
         for key in entries.keys() & flat.keys():
             raise InputError(f"{key} is set twice.")
         flat |= entries

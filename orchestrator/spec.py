@@ -213,7 +213,7 @@ def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[
 def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = False) -> dict[str, Any]:
     layer = {}
     for key, value in flatten(entries).items():
-        if value is None and any(known.startswith(f"{key}.") for known in SETTING_KEYS):
+        if value in (None, {}) and any(known.startswith(f"{key}.") for known in SETTING_KEYS):
             continue  # a group with nothing under it
         if key not in SETTING_KEYS:
             valid = SETTING_KEYS if where not in ("", "--set ") else [*SETTING_KEYS, *Structure.dotted_keys()]

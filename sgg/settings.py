@@ -71,9 +71,11 @@ def nearest_key(key: str, valid: Sequence[str]) -> str:
 def choose(value: Any, choices: Sequence[str]) -> str:
     """The choice that a value spells, in any case. YAML's null and off are the choice 'none'."""
     spelt = "none" if value is False else str(value).strip()
-    for choice in sorted(choices, key=lambda choice: choice != spelt):  # mR@K and MR@K differ in case alone
-        if choice.lower() == spelt.lower():
-            return choice
+    matches = [spelt] if spelt in choices else [choice for choice in choices if choice.lower() == spelt.lower()]
+    if len(matches) > 1:
+        raise ValueError(f"'{value}' could be {' or '.join(matches)}, which differ in case alone.")
+    if matches:
+        return matches[0]
     listed = f" The choices: {', '.join(choices)}." if 0 < len(choices) <= 12 else ""
     raise ValueError(f"'{value}' is not a choice. {nearest(value, choices)}{listed}")
 

@@ -62,9 +62,9 @@ def test_a_model_learns_geometry_and_eicr_lifts_rare_predicates(tmp_path):
 # A change that moves these losses moves users' results. Raise CORE_VERSION, and pin the new ones under it.
 PINNED = {
     1: {
-        "motifs": [0],
-        "vctree": [0],
-        "transformer": [0],
+        "motifs": [1.199, 1.126, 1.093, 1.124, 0.995, 0.955],
+        "vctree": [2.057, 1.879, 1.753, 1.743, 1.621, 1.574],
+        "transformer": [27.975, 17.76, 15.867, 13.429, 10.133, 11.205],
     }
 }
 

@@ -1,0 +1,141 @@
+"""Scheduling and searching, with a formula in place of training."""
+
+import random
+
+import pytest
+
+from orchestrator.agenda import Agenda
+from orchestrator.cluster import fit
+from orchestrator.manifest import Manifest
+from orchestrator.plan import Plan
+from orchestrator.spec import Resources, load_spec
+from sgg.errors import InputError
+from sgg.files import write_record
+from tests.helpers import eicr_search, write_experiment
+
+MATRIX = {"backbone": ["motifs", "transformer"], "method": ["baseline", "eicr"]}
+
+
+def closeness(config):
+    return 100 - 100 * abs(config.eicr.lambda_max - 0.7) - 100 * abs(config.eicr.T - 0.4)
+
+
+def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: False, changes=(), only=()):
+    """Run an agenda with jobs that end in a random order. Returns it, and the jobs that ended."""
+    agenda, ended, order = Agenda(Plan(load_spec(path, changes), only), out), [], random.Random(seed)
+    agenda.start()
+    while not agenda.finished and len(ended) != stop_after:
+        while len(agenda.running) < workers and agenda.take():
+            pass
+        job = order.choice(list(agenda.running.values()))
+        if not fails(job):
+            write_record(job.files.result, {"val": {"F@100": closeness(job.trial.config)}})
+        agenda.finish(job)
+        ended.append(job)
+    return agenda, ended
+
+
+def searching(folder, **changes):
+    search = eicr_search(**{"run_on": {"backbone": "transformer"}, "trials": 12, "random_starts": 4} | changes)
+    return write_experiment(folder, matrix=MATRIX, search={"s": search}, train={"steps": 10_000})
+
+
+def proposals(agenda):
+    return [point.values for point in agenda.searches[0].points]
+
+
+def test_the_winner_feeds_every_cell_that_shares_the_search(tmp_path):
+    agenda, ended = play(searching(tmp_path), tmp_path / "out", workers=3)
+    points = [job.trial for job in ended if "point" in job.label]
+    finals = {job.trial.config.backbone: job.trial for job in ended if job.label.endswith("eicr seed 0")}
+    winner = max(points, key=lambda trial: closeness(trial.config))
+    assert (len(ended), len(points), agenda.failed) == (16, 12, False)
+    assert not any(trial.config.evaluation.test for trial in points)
+    assert finals["motifs"].config.eicr == finals["transformer"].config.eicr == winner.config.eicr
+    assert finals["transformer"].run_key == winner.run_key  # so it is not trained again
+    assert proposals(agenda)[0] == {"eicr.T": 0.25, "eicr.lambda_max": 0.9}
+
+
+def test_the_sampler_learns_from_the_scores(tmp_path):
+    agenda, _ = play(searching(tmp_path, trials=40, random_starts=10), tmp_path / "out")
+    scores = [point.score for point in agenda.searches[0].points]
+    assert sum(scores[-15:]) / 15 > sum(scores[:10]) / 10 + 8
+    assert max(scores) > 96
+
+
+def test_a_search_is_the_same_whatever_the_workers_order_or_interruptions(tmp_path):
+    path = searching(tmp_path, parallel=3)
+    alone, _ = play(path, tmp_path / "alone")
+    crowded, _ = play(path, tmp_path / "crowded", workers=8, seed=1)
+    ended = []
+    for seed in range(4):
+        interrupted, some = play(path, tmp_path / "interrupted", workers=3, seed=seed, stop_after=5)
+        ended += [job.trial.key for job in some]
+    assert proposals(alone) == proposals(crowded) == proposals(interrupted)
+    assert len({str(values) for values in proposals(alone)}) == 12
+    assert len(ended) == len(set(ended)) == 16
+
+
+def test_integers_and_choices_can_be_searched(tmp_path):
+    space = {"train.batch_size": {"low": 2, "high": 64, "log": True}, "train.optimizer": {"choices": ["sgd", "adamw"]}}
+    agenda, _ = play(searching(tmp_path, space=space), tmp_path / "out")
+    assert {type(values["train.batch_size"]) for values in proposals(agenda)} == {int}
+    assert {values["train.optimizer"] for values in proposals(agenda)} == {"sgd", "adamw"}
+
+
+def test_a_failure_stops_nothing_else_and_only_it_runs_again(tmp_path):
+    path = searching(tmp_path)
+
+    def fails(job):
+        return job.label.endswith(("point 1", "motifs predcls baseline seed 0"))
+
+    agenda, ended = play(path, tmp_path / "out", workers=2, fails=fails)
+    assert (len(ended), agenda.failed) == (16, True)
+    assert [row.status(tmp_path / "out") for row in agenda.rows.values()] == ["failed", "done", "done", "done"]
+    again, retried = play(path, tmp_path / "out")
+    assert ([fails(job) for job in retried], again.failed) == ([True, True], False)
+
+
+def test_a_cell_fails_when_its_whole_search_does(tmp_path):
+    agenda, _ = play(searching(tmp_path), tmp_path / "out", fails=lambda job: "point" in job.label)
+    assert [row.error for row in agenda.rows.values()] == [None, "Every point of search s failed."] * 2
+
+
+def test_cells_with_the_same_settings_are_one_trial(tmp_path):
+    matrix = {"backbone": "motifs", "method": ["baseline", "twin", "wider"]}
+    path = write_experiment(tmp_path, matrix=matrix, methods={"twin": None, "wider": {"evaluation.open_images": True}})
+    agenda = Agenda(Plan(load_spec(path)), tmp_path / "out")
+    agenda.start()
+    assert agenda.remaining == 2
+    assert agenda.take()
+    assert agenda.take() is None  # the other trial needs the same training run
+
+
+def test_only_what_a_change_affects_runs_again_and_old_results_stay_out(tmp_path):
+    path, out = write_experiment(tmp_path, matrix=MATRIX), tmp_path / "out"
+
+    def listed():
+        return [(row.cell.backbone, row.cell.method) for row in Manifest.open(out, "tiny").rows]
+
+    play(path, out, only=["backbone=transformer"])
+    play(path, out, only=["backbone=motifs"])
+    assert len(listed()) == 4
+    assert play(path, out)[1] == []
+    _, ended = play(path, out, only=["backbone=motifs"], changes=["eicr.lambda_max=0.6"])
+    assert [job.label for job in ended] == ["toy motifs predcls eicr seed 0"]
+    assert listed() == [("motifs", "baseline"), ("motifs", "eicr"), ("transformer", "baseline")]
+    assert play(path, out)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("resources", "expected"),
+    [({}, (1, 2)), ({"gpus": 0}, (0, 12)), ({"gpus": 0.4}, (0.4, 4)), ({"gpus": 0, "max_concurrent": 3}, (0, 3))],
+)
+def test_how_many_trials_a_cluster_holds(resources, expected):
+    cluster = fit(Resources(**resources), [{"CPU": 4}, {"CPU": 8, "GPU": 2}])
+    assert (cluster.gpus, cluster.slots) == expected
+
+
+def test_a_trial_that_fits_on_no_node_is_refused():
+    with pytest.raises(InputError, match=r"resources\.cpus is 6 .* 4 CPUs"):
+        fit(Resources(cpus=6), [{"CPU": 4}, {"CPU": 4}])
