@@ -1,6 +1,7 @@
 """What to run next. Ray, or a plain loop, takes jobs from the agenda and hands them back when they end."""
 
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from orchestrator.manifest import Manifest, Row, SearchRow
 from orchestrator.plan import Plan, PlannedTrial
 from orchestrator.search import Search, search_key
-from orchestrator.spec import Cell
+from orchestrator.structure import Cell
 from sgg.errors import InputError
 from sgg.files import digest, write_record
 from sgg.store import TrialFiles
@@ -28,9 +29,8 @@ class Agenda:
 
     def __init__(self, plan: Plan, out: Path) -> None:
         self.plan, self.out = plan, out
-        distinct: dict[str, Search] = {}
-        self._search_of = {each: distinct.setdefault(search_key(each), Search(each, out)) for each in plan.searches}
-        self.searches = list(distinct.values())
+        planned = {search_key(each): each for each in reversed(plan.searches)}  # equal ones are one, named by the first
+        self.searches = {key: Search(planned[key], out) for key in reversed(planned)}
         self.rows = {trial.draft.cell: _row(trial) for trial in plan.trials}
         self.running: dict[str, Job] = {}  # by run key: two trials never train the same run at once
         self.errors: dict[str, str] = {}  # by trial key
@@ -47,21 +47,24 @@ class Agenda:
     @property
     def remaining(self) -> int:
         """Trials that have yet to end, counting the points that searches will propose."""
-        unasked = sum(search.spec.trials - len(search.points) for search in self.searches)
+        unasked = sum(search.spec.trials - len(search.points) for search in self.searches.values())
         return unasked + len(self._waiting) + len(self._points) + len(self._finals) + len(self.running)
 
     @property
     def failed(self) -> bool:
-        points = (point for search in self.searches for point in search.points)
+        points = (point for search in self.searches.values() for point in search.points)
         return bool(self.errors) or any(row.error for row in self.rows.values()) or any(p.error for p in points)
 
-    def start(self) -> None:
-        """Publish the manifest. A trial that failed before gets another try."""
-        self._manifest = self._updated(Manifest.open(self.out, self.plan.name))
-        self._advance(self.searches)
+    def start(self) -> list[Cell]:
+        """Publish the manifest, and return the finished cells that it no longer lists. Failed trials start afresh."""
+        stored = Manifest.open(self.out, self.plan.name)
+        self._manifest = self._updated(stored)
+        self._advance(self.searches.values())
         for job in self._finals:
             job.files.failure.unlink(missing_ok=True)
         self._manifest.save(self.out)
+        listed = {row.cell for row in self._manifest.rows}
+        return [row.cell for row in stored.rows if row.cell not in listed and row.status(self.out) == "done"]
 
     def take(self) -> Job | None:
         """A job that can start now, if there is one."""
@@ -80,29 +83,29 @@ class Agenda:
             self.errors[job.trial.key] = job.files.error() or LOST
             if not job.files.failure.exists():
                 write_record(job.files.failure, {"error": LOST})
-        if concerned := [s for s in self.searches if any(point.key == job.trial.key for point in s.points)]:
+        if concerned := [s for s in self.searches.values() if any(p.key == job.trial.key for p in s.points)]:
             waiting = len(self._waiting)
             self._advance(concerned)
             if len(self._waiting) < waiting:
                 self._manifest.save(self.out)
 
-    def _advance(self, searches: list[Search]) -> None:
+    def _advance(self, searches: Iterable[Search]) -> None:
         for search in searches:
             search.propose(self.errors)
             for number, trial in search.trials.items():
-                name = SearchRow(search.planned.draft.cell, search.planned.name, search.key)
-                self._queue(self._points, f"{name}, point {number}", trial)
+                if not search.points[number].settled:
+                    self._queue(self._points, f"{_search_row(search)}, point {number}", trial)
         self._release()
 
     def _release(self) -> None:
         """Queue the matrix trials whose searches have all ended."""
         waiting = []
         for planned in self._waiting:
-            searches = [self._search_of[each] for each in planned.searches]
+            row = self.rows[planned.draft.cell]
+            searches = [self.searches[key] for key in row.searches]
             if not all(search.finished for search in searches):
                 waiting.append(planned)
                 continue
-            row = self.rows[planned.draft.cell]
             try:
                 for search in searches:
                     if search.best is None:
@@ -130,14 +133,23 @@ class Agenda:
         for cell in self.plan.matrix:
             if cell in self.rows:
                 rows[cell] = self.rows[cell]
-            elif cell in earlier:
-                with suppress(InputError):
-                    if _row(self.plan.trial(cell)).identity == earlier[cell].identity:
-                        rows[cell] = earlier[cell]
-        ours = [SearchRow(search.planned.draft.cell, search.planned.name, search.key) for search in self.searches]
+            elif cell in earlier and self._still_stands(earlier[cell]):
+                rows[cell] = earlier[cell]
+        ours = map(_search_row, self.searches.values())
         needed = {key for row in rows.values() for key in row.searches}
         searches = {search.key: search for search in (*stored.searches, *ours) if search.key in needed}
         return Manifest(stored.name, list(rows.values()), list(searches.values()), stored.id)
+
+    def _still_stands(self, row: Row) -> bool:
+        if row.key and any(not self.searches[key].finished for key in row.searches if key in self.searches):
+            return False  # a failed point is about to get another try, and may win
+        with suppress(InputError):
+            return _row(self.plan.trial(row.cell)).identity == row.identity
+        return False
+
+
+def _search_row(search: Search) -> SearchRow:
+    return SearchRow(search.planned.draft.cell, search.planned.name, search.key)
 
 
 def _row(planned: PlannedTrial) -> Row:

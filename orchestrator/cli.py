@@ -120,7 +120,7 @@ def report(out: Folder, as_json: Json = False) -> None:
 @app.command()
 def ui(out: Folder, port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000) -> None:
     """Serve MLflow's UI for an experiment, to this machine only."""
-    from orchestrator.tracking import serve_ui
+    from orchestrator.mlflow_store import serve_ui
 
     serve_ui(out.expanduser(), port)
 
@@ -182,8 +182,8 @@ def _plan(experiment: Path, only: list[str] | None, changes: list[str] | None, d
 
 def _conclude(agenda: "Agenda") -> None:
     from orchestrator.manifest import Manifest
+    from orchestrator.mlflow_store import outside_store
     from orchestrator.report import results_text
-    from orchestrator.tracking import outside_store
 
     print(f"\n{results_text(Manifest.open(agenda.out, agenda.plan.name), agenda.out)}\n")
     if outside_store():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator import privacy
 from orchestrator.agenda import Agenda, Job
-from orchestrator.spec import Resources
+from orchestrator.structure import Resources
 from sgg.errors import InputError
 
 OBJECT_STORE_BYTES = 100 * 2**20  # trials share nothing through it

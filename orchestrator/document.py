@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,12 @@ from sgg.errors import InputError
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, which plain YAML resolves in silence, and reads 1e-3 as a number."""
+
+    def compose_node(self, parent: Any, index: Any) -> yaml.Node:
+        node = super().compose_node(parent, index)
+        if node.end_mark is None:
+            raise yaml.MarkedYAMLError(problem="an alias stands within its own anchor", problem_mark=node.start_mark)
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -43,8 +49,8 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{where}{line}: {error.problem}") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{where} is not YAML in UTF-8: {error}") from error
+    except (yaml.YAMLError, ValueError, AttributeError) as error:  # the last two come from a bad date
+        raise InputError(f"{where} cannot be read as YAML: {error}") from error
 
 
 def split_option(option: str, text: str) -> tuple[str, str]:
@@ -54,13 +60,12 @@ def split_option(option: str, text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested entries by dotted key. Keys may be dotted already."""
+def flatten(tree: Mapping[Any, Any], prefix: str = "", stop_at: Set[str] = frozenset()) -> dict[str, Any]:
+    """Nested entries by dotted key. Keys may be dotted already. A mapping with a key in `stop_at` is one value."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
-        entries = (
-            flatten(value, f"{prefix}{name}.") if value and isinstance(value, dict) else {f"{prefix}{name}": value}
-        )
+        nested = value and isinstance(value, dict) and not value.keys() & stop_at
+        entries = flatten(value, f"{prefix}{name}.", stop_at) if nested else {f"{prefix}{name}": value}
         for key in entries.keys() & flat.keys():
             raise InputError(f"{key} is set twice.")
         flat |= entries

@@ -15,10 +15,10 @@ from orchestrator.cluster import connect
 from orchestrator.plan import Plan
 from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
-from orchestrator.spec import Resources
+from orchestrator.structure import Resources
 from orchestrator.tracking import mirroring
 from orchestrator.worker import attempt
-from sgg.errors import InputError
+from sgg.errors import InputError, some
 
 
 class Executor(Protocol):
@@ -55,12 +55,17 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[], AbstractContextMa
         raise InputError("\n  ".join(["These files are missing:", *missing]))
     out = out.expanduser().resolve()
     if not Agenda(plan, out).finished:
-        for notice in preflight(plan):
+        for notice in (*plan.notices(), *preflight(plan)):
             print(notice, file=sys.stderr)
     with _sole_driver(out), ExitStack() as outer, ExitStack() as inner:
         agenda = Agenda(plan, out)
         executor = None if agenda.finished else inner.enter_context(start_executor())
-        agenda.start()
+        if set_aside := agenda.start():
+            print(
+                f"Now left out of the report, as the experiment no longer asks for them: {some(set_aside)}. "
+                "Their files stay, and the command that made them lists them again.",
+                file=sys.stderr,
+            )
         outer.enter_context(mirroring(out, plan.name))  # outlasts the executor, to record how its trials ended
         if executor:
             with Progress(agenda) as progress:

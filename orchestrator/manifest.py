@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from orchestrator.search import search_file
-from orchestrator.spec import Cell
+from orchestrator.structure import Cell
 from sgg.errors import InputError
 from sgg.files import read_record, write_record
 from sgg.store import Status, TrialFiles

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from orchestrator.manifest import Manifest, SearchRow
 from orchestrator.report import results_text
 from orchestrator.search import search_file
-from orchestrator.spec import Cell
+from orchestrator.structure import Cell
 from sgg.files import digest, read_record
 from sgg.store import TrialFiles
 
@@ -57,20 +57,21 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
     unfinished = "RUNNING" if active else "KILLED"
     statuses = [row.status(out) for row in manifest.rows]
     status = unfinished if set(statuses) - {"done", "failed"} else "FAILED" if "failed" in statuses else "FINISHED"
-    version = digest([row.key for row in manifest.rows] + ([] if status == "RUNNING" else [*statuses]))
+    version = digest([[(row.cell, row.key) for row in manifest.rows], status != "RUNNING" and statuses])
     yield View(ROOT, None, manifest.name, status, version, partial(_experiment, manifest, out))
 
     for search in manifest.searches:
         record = search.record(out)
         status = unfinished if not record["finished"] else "FAILED" if record["best"] is None else "FINISHED"
-        yield View(search.key, ROOT, str(search), status, digest(record), partial(_search, search, record, out))
+        id_ = digest([search.cell, search.name, search.key])
+        yield View(id_, ROOT, str(search), status, digest(record), partial(_search, search, record, out))
         for number, point in enumerate(record["points"]):
             if point["key"]:
                 params = {f"searched.{key}": value for key, value in point["values"].items()}
                 labels = _labels("point", search.cell, params | {"point": number})
                 files = TrialFiles(out, point["run_key"], point["key"])
                 name = f"{search.name} point {number}"
-                yield from _trial_view(f"{search.key}/{number}", search.key, name, files, labels, active)
+                yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
 
     for row in manifest.rows:
         if stored := row.files(out):

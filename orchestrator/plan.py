@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from math import prod
 from operator import attrgetter
 from typing import Any
 
 from orchestrator.document import nest, split_option
 from orchestrator.presets import RECIPES, recipe
-from orchestrator.spec import Cell, Range, SearchSpec, Spec, names_among
+from orchestrator.spec import Spec, names_among
+from orchestrator.structure import Cell, Range, SearchSpec
 from sgg.config import TrialConfig
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
@@ -78,6 +80,16 @@ class Plan:
         paths = dict.fromkeys(path for config in configs.values() for path in input_files(config))
         return [_with_cause(str(path)) for path in paths if not path.is_file()]
 
+    def notices(self) -> list[str]:
+        """What is allowed, since a narrowed or shrunk experiment has it, but may be a mistake."""
+        structure = self.spec.structure
+        rules = {f"overrides.{number}": override.when for number, override in enumerate(structure.overrides)}
+        rules |= {f"search.{name}": search.when for name, search in structure.search.items()}
+        cells = [*self.matrix, *(search.draft.cell for search in self.searches)]
+        idle = [f"{name} matches no trial." for name, when in rules.items() if not any(map(when.matches, cells))]
+        unreached = dict.fromkeys(part for draft in self.drafts for part in draft.config.unreached())
+        return idle + [f"train.steps stops short of {part}." for part in unreached]
+
     def trial(self, cell: Cell) -> PlannedTrial:
         draft, searches = self._draft(cell), []
         searched: dict[str, str] = {}
@@ -86,6 +98,11 @@ class Plan:
             if not (space and spec.when.matches(cell)):
                 continue
             for key in space:
+                if key in self._particular(cell):
+                    raise InputError(
+                        f"{key} is set for trial {cell} by its method or an override, and also by search.{name}. "
+                        "Drop one, or narrow the search's 'when'."
+                    )
                 if searched.setdefault(key, name) != name:
                     raise InputError(f"search.{searched[key]} and search.{name} both set {key} for trial {cell}.")
             _check_space(name, space, draft)
@@ -102,17 +119,23 @@ class Plan:
             )
             draft = Draft(cell, self._draft(cell, spec.set).settings | blind)
             _check_space(name, spec.space, draft)
-            self._searches[name, cell] = PlannedSearch(name, spec, draft)
+            search = self._searches[name, cell] = PlannedSearch(name, spec, draft)
+            size = prod(spec.space[key].size(value) for key, value in search.start.items())
+            if spec.trials > size:
+                raise InputError(f"search.{name}.trials is {spec.trials}, but its space has only {size:g} points.")
         return self._searches[name, cell]
+
+    def _particular(self, cell: Cell) -> dict[str, Any]:
+        settings = dict(self.spec.structure.methods[cell.method])
+        for override in self.spec.structure.overrides:
+            if override.when.matches(cell):
+                settings |= override.set
+        return settings
 
     def _draft(self, cell: Cell, extra: Mapping[str, Any] | None = None) -> Draft:
         """Later layers win: the recipe, the file, the method, each override, a search's own, and --set."""
         structure = self.spec.structure
-        settings = self.spec.settings | structure.methods[cell.method]
-        for override in structure.overrides:
-            if override.when.matches(cell):
-                settings |= override.set
-        settings |= {**(extra or {}), **self.spec.forced}
+        settings = {**self.spec.settings, **self._particular(cell), **(extra or {}), **self.spec.forced}
         [name] = names_among([settings.pop("recipe", "reference")], RECIPES, "recipe")
         axes = {
             "data": structure.datasets[cell.dataset],
@@ -146,6 +169,8 @@ def _check_space(name: str, space: Mapping[str, Range], draft: Draft) -> None:
             raise InputError(
                 f"{where}: trial {draft.cell} does not train with this setting. Narrow the search's 'when'."
             )
+        if isinstance(used[key], list) or any(isinstance(choice, list | dict) for choice in span.choices):
+            raise InputError(f"{where}: only settings that hold one value can be searched.")
         for value in span.choices or [span.low, span.high]:
             try:
                 config = draft.with_values({key: value})

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agenda import Agenda
-from orchestrator.plan import Plan
-from orchestrator.spec import Cell
+from orchestrator.plan import Plan, PlannedTrial
+from orchestrator.preflight import preflight
+from orchestrator.structure import Cell
 from orchestrator.text import table
 from sgg.config import TrialConfig
 from sgg.files import digest
+from sgg.trial import Trial
 
 
 def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
@@ -20,23 +22,32 @@ def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
             "key": None,
             "status": None,
             "searches": [search.name for search in trial.searches],
-            "settings": trial.draft.config.used(),
+            "settings": _known_settings(trial, {}),
         }
         for trial in plan.trials
     ]
     searches = [
-        {"name": search.name, **search.draft.cell._asdict(), "random_starts": search.spec.starts}
-        | search.spec.model_dump(include={"trials", "metric", "space"})
-        for search in plan.searches
+        {"name": search.name, **search.spec.design, "run_on": search.draft.cell._asdict()} for search in plan.searches
     ]
-    disk = None
+    disk, notices = None, plan.notices()
     if not missing:
-        agenda = Agenda(plan, out or Path("runs", plan.name))
-        for trial, row in zip(trials, agenda.rows.values(), strict=True):
-            trial["settings"] |= row.searched
-            trial |= {"key": row.key, "status": row.status(agenda.out) if out else None}
-        disk = _disk_needed(agenda) if out else None
-    return {"name": plan.name, "trials": trials, "searches": searches, "missing": missing, "disk_bytes": disk}
+        for trial, planned in zip(trials, plan.trials, strict=True):
+            trial["key"] = None if planned.searches else Trial.of(planned.draft.config).key
+    if out and not missing:
+        agenda = Agenda(plan, out)
+        notices += [] if agenda.finished else preflight(plan)
+        for trial, planned, row in zip(trials, plan.trials, agenda.rows.values(), strict=True):
+            trial |= {"key": row.key, "status": row.status(out)}
+            trial["settings"] = _known_settings(planned, row.searched)
+        disk = _disk_needed(agenda)
+    return {
+        "name": plan.name,
+        "trials": trials,
+        "searches": searches,
+        "missing": missing,
+        "notices": notices,
+        "disk_bytes": disk,
+    }
 
 
 def preview_text(shown: dict[str, Any]) -> str:
@@ -48,18 +59,25 @@ def preview_text(shown: dict[str, Any]) -> str:
     text = [f"{shown['name']}: {len(lines)} trials" + (f", and {points} search points" if points else "")]
     text.append(table([*Cell._fields, "search", "" if shown["disk_bytes"] is None else "status"], lines))
     for search in shown["searches"]:
-        cell = Cell(*(search[axis] for axis in Cell._fields))
+        cell = Cell(**search["run_on"])
         text.append(f"search {search['name']} on {cell}: {search['trials']} points over {', '.join(search['space'])}")
     if shown["disk_bytes"]:
         text.append(f"Disk: about {shown['disk_bytes'] / 1e6:,.0f} MB more, for the weights that trials keep.")
     if shown["missing"]:
         text.append("\n  ".join(["These files are missing:", *shown["missing"]]))
-    return "\n".join(text)
+    return "\n".join(text + shown["notices"])
+
+
+def _known_settings(trial: PlannedTrial, searched: dict[str, Any]) -> dict[str, Any]:
+    """With None for what a search has yet to decide."""
+    if searched:
+        return trial.draft.with_values(searched).used()
+    return trial.draft.config.used() | {key: None for search in trial.searches for key in search.spec.space}
 
 
 def _disk_needed(agenda: Agenda) -> int:
     configs = [t.draft.config for t in agenda.plan.trials if agenda.rows[t.draft.cell].status(agenda.out) != "done"]
-    for search in agenda.searches:
+    for search in agenda.searches.values():
         configs += [search.planned.draft.config] * (search.spec.trials - sum(each.settled for each in search.points))
     sizes: dict[str, int] = {}
     total = 0

@@ -20,12 +20,12 @@ def rows(manifest: Manifest, out: Path) -> list[dict[str, Any]]:
 
 
 def results_text(manifest: Manifest, out: Path) -> str:
-    groups: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     described = rows(manifest, out)
     split = "val" if any(row["val"] for row in described) and not any(row["test"] for row in described) else "test"
     for row in described:
-        groups.setdefault((row["dataset"], row["mode"], split), []).append(row)
-    sections = [_scores_table(manifest.name, *group, members) for group, members in groups.items()]
+        groups.setdefault((row["dataset"], row["mode"]), []).append(row)
+    sections = [_scores_table(manifest.name, *group, split, members) for group, members in groups.items()]
     return "\n\n".join(filter(None, [*sections, _searches_text(manifest, out), _errors_text(described)]))
 
 

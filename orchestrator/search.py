@@ -7,13 +7,14 @@ as JSON, and Optuna's study is rebuilt from them for each proposal.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.plan import PlannedSearch
-from orchestrator.spec import Range
+from orchestrator.structure import Range
 from sgg.errors import InputError
 from sgg.files import digest, read_record, write_record
 from sgg.store import TrialFiles
@@ -22,13 +23,14 @@ from sgg.trial import Trial
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
+MOST_DRAWS = 500
 DIGITS = 4  # significant ones in a proposed value, so that a winner can be typed into a file
 
 
 @dataclass
 class Point:
     values: dict[str, Any]
-    run_key: str | None = None  # no keys: the values turned out to be impossible together
+    run_key: str | None = None  # no keys: no possible values were found
     key: str | None = None
     score: float | None = None
     error: str | None = None
@@ -43,9 +45,7 @@ def search_file(out: Path, key: str) -> Path:
 
 
 def search_key(planned: PlannedSearch) -> str:
-    spec = planned.spec
-    design = spec.model_dump(include={"space", "trials", "parallel", "metric", "seed"})
-    return digest([Trial.of(planned.draft.config).key, design, spec.starts])
+    return digest([Trial.of(planned.draft.config).key, planned.spec.design])
 
 
 class Search:
@@ -69,11 +69,16 @@ class Search:
         return max(scores, key=scores.__getitem__, default=None)
 
     def settle(self, errors: Mapping[str, str]) -> None:
-        """Take in the results that have appeared, and the errors of failed trials, by key."""
+        """Take in new results, and this call's errors by key. A point that diverged would again, so it stays failed."""
         for number, trial in self.trials.items():
-            point, result = self.points[number], TrialFiles(self.out, trial.run_key, trial.key).result
-            if not point.settled:
-                point.score = read_record(result)["val"][self.spec.metric] if result.exists() else None
+            if (point := self.points[number]).settled:
+                continue
+            files = TrialFiles(self.out, trial.run_key, trial.key)
+            if files.result.exists():
+                point.score = read_record(files.result)["val"][self.spec.metric]
+            elif files.failure.exists() and read_record(files.failure).get("diverged"):
+                point.error = files.error()
+            else:
                 point.error = errors.get(trial.key)
 
     def propose(self, errors: Mapping[str, str]) -> None:
@@ -86,8 +91,7 @@ class Search:
             self._add(self._ask(known))
             self.settle(errors)
         record = {
-            **self.spec.model_dump(include={"space", "trials", "parallel", "metric", "seed"}),
-            "random_starts": self.spec.starts,
+            **self.spec.design,
             "finished": self.finished,
             "best": self.best,
             "points": [asdict(point) for point in self.points],
@@ -102,24 +106,34 @@ class Search:
             self.points.append(Point(values, error=str(error)))
 
     def _ask(self, known: int) -> dict[str, Any]:
-        """The next point, given the scores of the first `known`. Point 0 is the settings as they stand."""
+        """A point that is new and possible, so that neither a repeat nor a clash of settings spends the budget."""
+        tried = [point.values for point in self.points]
+        for values in self._candidates(known):
+            with suppress(InputError):
+                if values not in tried and self.planned.draft.with_values(values):
+                    break
+        return values
+
+    def _candidates(self, known: int) -> Iterator[dict[str, Any]]:
+        """TPE's proposal, given the scores of the first `known` points, and then random ones."""
         import optuna
         from optuna.trial import TrialState, create_trial
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        start = self.planned.start
-        space = {key: _distribution(self.spec.space[key], start[key]) for key in sorted(start)}
+        start, spans = self.planned.start, self.spec.space
+        space = {key: _distribution(spans[key], start[key]) for key in sorted(start)}
         seed = int(digest([self.spec.seed, len(self.points)])[:8], 16)  # one seed would repeat the first proposals
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=1, multivariate=True)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for number, point in enumerate(self.points if known else ()):
-            if number >= known or point.score is not None:
-                state, value = (TrialState.COMPLETE, point.score) if number < known else (TrialState.RUNNING, None)
-                study.add_trial(create_trial(state=state, value=value, params=point.values, distributions=space))
-        values = {key: _rounded(value, self.spec.space[key]) for key, value in study.ask(space).params.items()}
-        if not self.points:
-            values |= {key: value for key, value in start.items() if _holds(self.spec.space[key], value)}
-        return values
+            # A point that failed counts as the worst, and one whose score may not be used yet as running.
+            state, score = (TrialState.COMPLETE, point.score or 0) if number < known else (TrialState.RUNNING, None)
+            study.add_trial(create_trial(state=state, value=score, params=point.values, distributions=space))
+        if not self.points:  # the first point is the settings as they stand
+            study.enqueue_trial({key: value for key, value in start.items() if spans[key].holds(value)})
+        for _ in range(MOST_DRAWS):
+            yield {key: _rounded(value, spans[key]) for key, value in study.ask(space).params.items()}
+            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed := (seed + 1) % 2**32))
 
 
 def _distribution(span: Range, example: Any) -> BaseDistribution:
@@ -132,12 +146,6 @@ def _distribution(span: Range, example: Any) -> BaseDistribution:
     return IntDistribution(int(span.low), int(span.high), span.log)
 
 
-def _holds(span: Range, value: Any) -> bool:
-    if span.low is None or span.high is None:
-        return value in span.choices
-    return value is not None and span.low <= value <= span.high
-
-
 def _rounded(value: Any, span: Range) -> Any:
     short = float(f"{value:.{DIGITS}g}") if isinstance(value, float) else value
-    return short if _holds(span, short) else value
+    return short if span.holds(short) else value

@@ -3,137 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
-
-from orchestrator.document import absolute, assigned, flatten, parse_yaml, read_yaml, split_option
+from orchestrator.document import absolute, assigned, flatten, nest, parse_yaml, read_yaml, split_option
 from orchestrator.presets import METHODS, SLOTS
-from sgg.config import Backbone, Metric, Mode, TrialSettings
+from orchestrator.structure import Override, SearchSpec, Selector, Structure
+from sgg.config import TrialSettings
 from sgg.data.source import Source
 from sgg.errors import InputError
-from sgg.settings import Settings, choose, nearest_key
+from sgg.settings import choose, nearest_key
 
 SETTING_KEYS = [*TrialSettings.dotted_keys(), "recipe"]
 PATH_KEYS = ("word_vectors", "evaluation.zero_shot")
-MOST_RANDOM_STARTS = 10
-
-Layer = Annotated[dict[str, Any], BeforeValidator(lambda entries: {} if entries is None else entries)]
-
-
-class Cell(NamedTuple):
-    """A place in the matrix."""
-
-    dataset: str
-    backbone: str
-    mode: str
-    method: str
-    seed: int
-
-    def __str__(self) -> str:
-        return f"{self.dataset} {self.backbone} {self.mode} {self.method} seed {self.seed}"
-
-
-class Matrix(Settings):
-    backbone: list[Backbone] = Field(min_length=1)
-    mode: list[Mode] = Field(["predcls"], min_length=1)
-    method: list[str] = Field(["baseline"], min_length=1)
-    seed: list[NonNegativeInt] = Field([0], min_length=1)
-
-
-class Selector(Settings):
-    """The cells that have one of the given values on every axis that is named."""
-
-    dataset: list[str] = Field([])
-    backbone: list[Backbone] = Field([])
-    mode: list[Mode] = Field([])
-    method: list[str] = Field([])
-    seed: list[NonNegativeInt] = Field([])
-
-    def matches(self, cell: Cell) -> bool:
-        return all(not values or getattr(cell, axis) in values for axis, values in self)
-
-
-class Override(Settings):
-    when: Selector
-    set: Layer
-
-
-class Range(Settings):
-    low: float | None = None
-    high: float | None = None
-    log: bool = False
-    choices: list[Any] = Field([])
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if self.choices and self.low is None and self.high is None:
-            return self
-        if self.choices or self.low is None or self.high is None:
-            raise ValueError("give either low and high, or choices.")
-        if self.low >= self.high or (self.log and self.low <= 0):
-            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g}), and above 0 on a log scale.")
-        return self
-
-
-class SearchSpec(Settings):
-    when: Selector
-    run_on: Selector = Field(default_factory=Selector)
-    set: Layer = Field({})
-    space: dict[str, Range] = Field(min_length=1)
-    trials: int = Field(ge=2)
-    random_starts: PositiveInt | None = None
-    parallel: PositiveInt = 2
-    metric: Metric = "F@100"
-    seed: int = Field(0, ge=0, lt=2**32)
-
-    @model_validator(mode="after")
-    def _a_real_search(self) -> Self:
-        if self.trials <= self.starts:
-            raise ValueError(
-                f"trials ({self.trials}) must exceed random_starts ({self.starts}), or no point is chosen from results."
-            )
-        for axis, values in self.run_on:
-            if len(values) > 1:
-                raise ValueError(f"run_on.{axis} takes one value, not {values}.")
-        return self
-
-    @property
-    def starts(self) -> int:
-        return self.random_starts or min(MOST_RANDOM_STARTS, max(1, self.trials // 3))
-
-
-class Resources(Settings):
-    """For each trial."""
-
-    cpus: PositiveInt = 1
-    gpus: float | None = Field(None, ge=0, le=1)  # left out: one where there are any
-    max_concurrent: PositiveInt | None = None
-
-
-class Structure(Settings):
-    """The entries of an experiment file that are not a trial's settings."""
-
-    name: str = Field(pattern=r"^[^/\\.][^/\\]*$", max_length=100)
-    datasets: dict[str, str] = Field(min_length=1)
-    matrix: Matrix
-    exclude: list[Selector] = Field([])
-    methods: dict[str, Layer] = Field({})
-    overrides: list[Override] = Field([])
-    search: dict[str, SearchSpec] = Field({})
-    resources: Resources = Field(default_factory=Resources)
-
-    @field_validator("datasets", mode="before")
-    @classmethod
-    def _named(cls, value: Any) -> Any:
-        """Datasets that are listed without names are called after their folders."""
-        if isinstance(value, dict):
-            return value
-        sources = [str(source) for source in (value if isinstance(value, list) else [value])]
-        named = {Source.parse(source).name: source for source in sources}
-        if len(named) < len(sources):
-            raise ValueError("two have folders of the same name. Name them, as in 'first: coco:PATH'.")
-        return named
 
 
 @dataclass(frozen=True)
@@ -148,46 +29,46 @@ class Spec:
 def load_spec(path: Path, changes: Sequence[str] = (), data: str | None = None) -> Spec:
     document = read_yaml(path)
     entries = {"name": path.stem} | {key: value for key, value in document.items() if key in Structure.model_fields}
+    replacement = _named(data, Path.cwd())
+    entries["datasets"] = _named(entries.get("datasets"), path.parent) or replacement
     forced: dict[str, Any] = {}
     for change in changes:
         key, text = split_option("--set", change)
         value = parse_yaml(text, f"--set {key}")
+        if key.startswith("datasets.") and isinstance(value, str):
+            value = _source(value, Path.cwd())
         if key.partition(".")[0] in Structure.model_fields:
-            entries = assigned(entries, key, value)
+            entries = assigned(entries, key, _named(value, Path.cwd()) if key == "datasets" else value)
         else:
             forced |= _layer({key: value}, "--set ", Path.cwd())
     settings = _layer({key: value for key, value in document.items() if key not in entries}, "", path.parent)
-    if data:
-        entries.setdefault("datasets", data)
     structure = Structure.parse({key: value for key, value in entries.items() if value is not None})
-    return Spec(_resolved(structure, path.parent, data), settings, forced)
+    return Spec(_resolved(structure, path.parent, replacement), settings, forced)
 
 
-def _resolved(structure: Structure, base: Path, data: str | None) -> Structure:
+def _resolved(structure: Structure, base: Path, replacement: dict[str, str] | None) -> Structure:
     """Check every name that one entry gives to another, and put the layers and paths in their final form."""
-    methods = METHODS | {
-        name: METHODS.get(name, {}) | _layer(layer, f"methods.{name}.", base, slots=name not in METHODS)
-        for name, layer in structure.methods.items()
-    }
-    datasets = {name: _source(text, base) for name, text in structure.datasets.items()}
-    if data:
-        datasets = {Source.parse(data).name: _source(data, Path.cwd())}
+    methods = METHODS | dict(_method(name, layer, base) for name, layer in structure.methods.items())
+    datasets = replacement or structure.datasets
 
     def selector(given: Selector, where: str) -> Selector:
         known = {"dataset": [*structure.datasets, *datasets], "method": list(methods)}
         update = {axis: names_among(getattr(given, axis), valid, f"{where}.{axis}") for axis, valid in known.items()}
+        if len(structure.datasets) == 1 and given.dataset:
+            update["dataset"] = list(datasets)  # --data takes the place of a sole dataset in every rule
         return given.model_copy(update=update)
 
     def override(given: Override, where: str) -> Override:
         return Override(when=selector(given.when, f"{where}.when"), set=_layer(given.set, f"{where}.set.", base))
 
     def search(given: SearchSpec, where: str) -> SearchSpec:
+        for key in given.space:
+            _check_key(key, f"{where}.space.")
         run_on = selector(given.run_on, f"{where}.run_on")
         update = {
             "when": selector(given.when, f"{where}.when"),
-            "run_on": run_on.model_copy(update={"dataset": []}) if data else run_on,
+            "run_on": run_on.model_copy(update={"dataset": []}) if replacement else run_on,
             "set": _layer(given.set, f"{where}.set.", base),
-            "space": _layer(given.space, f"{where}.space.", base),
         }
         return given.model_copy(update=update)
 
@@ -210,18 +91,47 @@ def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[
         raise InputError(f"{where}: {error}") from None
 
 
+def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dict[str, Any]]:
+    """A built-in method with further settings, or a new one, which starts from the baseline."""
+    where, built_in = f"methods.{name}.", name.lower() in METHODS
+    layer = METHODS.get(name.lower(), {}) | _layer(entries, where, base, slots=not built_in)
+    for slot, part in METHODS["camodule+eicr"].items():
+        for key in layer:
+            if key.startswith(f"{part}.") and str(layer.get(slot)).lower() != part:
+                raise InputError(f"{where}{key} has no effect, since that method lacks '{slot}: {part}'.")
+    return name.lower() if built_in else name, layer
+
+
 def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = False) -> dict[str, Any]:
     layer = {}
     for key, value in flatten(entries).items():
         if value in (None, {}) and any(known.startswith(f"{key}.") for known in SETTING_KEYS):
             continue  # a group with nothing under it
-        if key not in SETTING_KEYS:
-            valid = SETTING_KEYS if where not in ("", "--set ") else [*SETTING_KEYS, *Structure.dotted_keys()]
-            raise InputError(f"{where}{key} is not a setting. {nearest_key(key, valid)}")
-        if key in SLOTS and not slots:
-            raise InputError(f"{where}{key} would change what a method is. Define a new one under 'methods' instead.")
+        _check_key(key, where, slots=slots)
         layer[key] = absolute(value, base) if key in PATH_KEYS and isinstance(value, str) else value
+    TrialSettings.check_values(nest(layer), where)
     return layer
+
+
+def _check_key(key: str, where: str, *, slots: bool = False) -> None:
+    if key not in SETTING_KEYS:
+        valid = SETTING_KEYS if where.endswith(".") else [*SETTING_KEYS, *Structure.dotted_keys()]
+        raise InputError(f"{where}{key} is not a setting. {nearest_key(key, valid)}")
+    if key in SLOTS and not slots:
+        raise InputError(f"{where}{key} would change what a method is. Define a new one under 'methods' instead.")
+
+
+def _named(datasets: Any, base: Path) -> dict[str, str] | None:
+    """Datasets by name, with absolute paths. Those that are listed without a name are called after their folders."""
+    if isinstance(datasets, dict):
+        return {str(name): _source(str(text), base) for name, text in datasets.items()}
+    if not datasets:
+        return None
+    sources = [_source(str(text), base) for text in (datasets if isinstance(datasets, list) else [datasets])]
+    named = {Source.parse(source).name: source for source in sources}
+    if len(named) < len(sources):
+        raise InputError("datasets: two would have the same name. Name them, as in 'first: coco:PATH'.")
+    return named
 
 
 def _source(text: str, base: Path) -> str:

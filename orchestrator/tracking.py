@@ -10,32 +10,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from orchestrator import privacy
 from orchestrator.manifest import Manifest
 from orchestrator.mirror import View, metric_name, views
-from sgg.errors import InputError
-from sgg.files import atomic
+from orchestrator.mlflow_store import artifact_root, open_own_store, outside_store
 
-# Opened from within the output folder, since MLflow misreads a path with '?' or '%' in an SQLite address.
-DATABASE = "mlflow.db"
 SYNC_SECONDS = 3
 # By default, one call to a server that is down blocks for four minutes.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
-
-
-def outside_store() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 @contextmanager
 def mirroring(out: Path, name: str) -> Iterator[None]:
     """Keep MLflow up to date within the block. The writer catches up once more at the end, even if we are killed."""
     writer = subprocess.Popen(
-        [sys.executable, "-m", "orchestrator.tracking", str(out), name],
+        [sys.executable, "-Pm", "orchestrator.tracking", str(out), name],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         env={**IMPATIENT, "MLFLOW_LOGGING_LEVEL": "ERROR", **os.environ, **privacy.MLFLOW},
@@ -45,18 +38,6 @@ def mirroring(out: Path, name: str) -> Iterator[None]:
         yield
     finally:
         writer.communicate()
-
-
-def serve_ui(out: Path, port: int) -> NoReturn:
-    """Become MLflow's UI server, on loopback."""
-    if not (out / DATABASE).exists():
-        raise InputError(f"{out} has no MLflow store. 'sgg run' makes one there unless MLFLOW_TRACKING_URI is set.")
-    print(f"MLflow will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
-    command = [sys.executable, "-Pm", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    command += ["--backend-store-uri", f"sqlite:///{DATABASE}", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", _artifacts(out)]
-    os.chdir(out)
-    os.execve(sys.executable, command, {**os.environ, **privacy.MLFLOW, "PATH": privacy.path_without_docker()})
 
 
 class Mirrored(NamedTuple):
@@ -75,9 +56,11 @@ class Writer:
         from mlflow import MlflowClient
 
         self.out, self.name = out, name
-        self.client = MlflowClient(outside_store() or _open_own_store(out))
+        self.client = MlflowClient(outside_store() or open_own_store(out))
         experiment = self.client.get_experiment_by_name(name)
-        location = None if outside_store() else _artifacts(out)
+        if experiment and experiment.lifecycle_stage == "deleted":  # its name stays taken, and it refuses writes
+            self.client.restore_experiment(experiment.experiment_id)
+        location = None if outside_store() else artifact_root(out)
         self.experiment = experiment.experiment_id if experiment else self.client.create_experiment(name, location)
         self.folder_id = Manifest.open(out, name).id
         self.runs = dict(self._existing())
@@ -164,20 +147,6 @@ def follow(out: Path, name: str) -> None:
                     print(f"MLflow is behind the files. {cure} ({cause})", file=sys.stderr)
                 writer, warned = None, True
             closed.wait(SYNC_SECONDS)
-
-
-def _open_own_store(out: Path) -> str:
-    from mlflow import MlflowClient
-
-    os.chdir(out)
-    if not Path(DATABASE).exists():
-        with atomic(Path(DATABASE)) as partial:  # making the tables takes seconds, and half of them are of no use
-            MlflowClient(f"sqlite:///{partial}").search_experiments()
-    return f"sqlite:///{DATABASE}"
-
-
-def _artifacts(out: Path) -> str:
-    return (out.absolute() / "mlflow-artifacts").as_uri()
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ def attempt(trial: Trial, out: Path, *, gpu: bool, threads: int) -> None:
 
         run_trial(trial, out, gpu=gpu, threads=threads)
     except Exception as error:
-        explained = isinstance(error, InputError | FloatingPointError)
-        failure = {"error": str(error) if explained else f"{type(error).__name__}: {error}"}
-        write_record(TrialFiles(out, trial.run_key, trial.key).failure, failure | {"traceback": traceback.format_exc()})
+        diverged = isinstance(error, FloatingPointError)
+        message = str(error) if diverged or isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        failure = {"error": message, "diverged": diverged, "traceback": traceback.format_exc()}
+        write_record(TrialFiles(out, trial.run_key, trial.key).failure, failure)

@@ -131,6 +131,18 @@ class TrialConfig(TrialSettings):
         """EICR's T, in steps."""
         return max(1, round(self.eicr.T * self.train.steps if self.eicr.T <= 1 else self.eicr.T))
 
+    @property
+    def curriculum_end(self) -> int:
+        """The step from which the objective stays the same."""
+        return 2 * self.curriculum_steps if self.objective == "eicr" else 0
+
+    def unreached(self) -> list[str]:
+        """The parts of its schedules that training is too short for. A run that is shrunk for a try has some."""
+        train = self.train
+        late = [train.warmup_steps, max(train.milestones) if train.schedule == "multistep" else 0, self.curriculum_end]
+        parts = ("train.warmup_steps", "the last of train.milestones", "the end of the curriculum, twice eicr.T")
+        return [part for part, step in zip(parts, late, strict=True) if step > train.steps]
+
     def used(self) -> dict[str, Any]:
         """The settings that decide the weights, by dotted key: no paths, and none that this trial ignores."""
         used = self.model_dump(include={"backbone", "mode", "seed", "features", "logit_module", "objective"})

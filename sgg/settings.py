@@ -31,6 +31,17 @@ class Settings(BaseModel):
             raise InputError("\n".join(cls._explain(detail) for detail in error.errors())) from None
 
     @classmethod
+    def check_values(cls, values: Mapping[str, Any], where: str) -> None:
+        """Check some settings each by itself, whatever the others will be."""
+        keys = list(cls.dotted_keys())
+        try:
+            cls.model_validate(values)
+        except ValidationError as error:
+            for detail in error.errors():
+                if detail["type"] != "missing" and ".".join(map(str, detail["loc"][:2])) in keys:
+                    raise InputError(where + cls._explain(detail)) from None
+
+    @classmethod
     def dotted_keys(cls) -> Iterator[str]:
         for name, field in cls.model_fields.items():
             if get_origin(field.annotation) is None and (group := _settings_in(field.annotation)):
@@ -85,9 +96,13 @@ def _tidy(value: Any, annotation: Any) -> Any:
         return choose(value, get_args(annotation))
     if annotation is str and type(value) is int:
         return str(value)
-    if isinstance(value, bool) and annotation in (int, float):
+    if isinstance(value, bool) and _is_number(annotation):
         raise ValueError(f"must be a number, not {str(value).lower()}.")
     return value
+
+
+def _is_number(annotation: Any) -> bool:
+    return annotation is int or annotation is float or any(map(_is_number, get_args(annotation)))
 
 
 def _settings_in(annotation: Any) -> type[Settings] | None:

@@ -1,5 +1,6 @@
 """FORMAT:PATH, the name of a dataset."""
 
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -45,7 +46,9 @@ class Source:
 
     @property
     def root(self) -> Path:
-        return toy.folder(int(self.path)) if self.format == "toy" else Path(self.path).expanduser()
+        if self.format == "toy":
+            return toy.folder(int(self.path))
+        return Path(os.path.expanduser(self.path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
     def files(self) -> dict[str, Path]:
         """The annotation files that it needs, by role."""

@@ -23,8 +23,7 @@ class EICR(Objective):
     def __init__(self, counts: np.ndarray, *, lambda_max: float, curriculum_steps: int, irm_weight: float = 1) -> None:
         super().__init__()
         self.lambda_max, self.curriculum_steps, self.irm_weight = lambda_max, curriculum_steps, irm_weight
-        counts = counts.clip(1)
-        rarity = np.median(counts[1:]) / counts
+        rarity = np.median(counts[1:][counts[1:] > 0]) / counts.clip(1)
         rarity[0] *= BACKGROUND_BOOST
         self.register_buffer("rates", torch.tensor(rarity.clip(FLOOR, 1), dtype=torch.float32))
         self.register_buffer("weights", torch.tensor(rarity.clip(FLOOR), dtype=torch.float32))

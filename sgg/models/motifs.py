@@ -31,7 +31,10 @@ class SequenceEncoder(nn.Module):
         self.merge = nn.Linear(2 * hidden, hidden)
 
     def forward(self, packed: Tensor, active: Tensor) -> Tensor:
-        return self.merge(self.lstm(PackedSequence(packed, active))[0].data)
+        # Under autocast cuDNN takes float16 even where bfloat16 was asked for, and then no scaler guards the gradients.
+        with torch.autocast(packed.device.type, enabled=False):
+            states, _ = self.lstm(PackedSequence(packed.float(), active))
+        return self.merge(states.data)
 
 
 def _packed_order(batch: Batch) -> tuple[Tensor, Tensor]:

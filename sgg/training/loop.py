@@ -1,4 +1,4 @@
-"""The training loop. A step's randomness comes from the seed and its number alone, so a run resumes exactly."""
+"""The training loop. A step's randomness comes from the seed and its number alone, so on a CPU it resumes exactly."""
 
 import time
 from dataclasses import asdict, dataclass, field
@@ -28,7 +28,8 @@ CHECKPOINT_SECONDS = 300  # the longest between checkpoints; each validation als
 class Progress:
     step: int = 0
     best_step: int = 0
-    validations: list[float] = field(default_factory=list)  # of the metric that chooses the checkpoint
+    best_score: float = 0.0
+    recalls: list[float] = field(default_factory=list)  # the validations that the plateau schedule goes by
     seconds: float = 0.0
 
 
@@ -49,7 +50,7 @@ class Trainer:
         settings, progress = self.config.train, self.progress
         files.log.rewind(progress.step)
         saved = time.monotonic()
-        while not finished(settings, progress.step, progress.validations):
+        while not finished(settings, progress.step, progress.recalls):
             started = time.monotonic()
             stop = min(
                 settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every))
@@ -90,7 +91,7 @@ class Trainer:
         self.model.train()
         history = []
         for step in range(first, stop + 1):
-            rate = learning_rate(settings, step, self.progress.validations)
+            rate = learning_rate(settings, step, self.progress.recalls)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate
             terms = self.losses(step)
@@ -117,10 +118,11 @@ class Trainer:
         metric, progress = self.config.select_by, self.progress
         summary = evaluate(self.model, self.inputs, "val", self.hardware, open_images=metric in OPEN_IMAGES_METRICS)
         scores = {name: score for name, score in summary.scores.items() if score is not None}
-        if scores[metric] >= max(progress.validations, default=0):  # on a tie, the one that has trained longer
+        if scores[metric] >= progress.best_score:  # on a tie, the one that has trained longer
             self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
-            progress.best_step = progress.step
-        progress.validations.append(scores[metric])
+            progress.best_step, progress.best_score = progress.step, scores[metric]
+        if progress.step >= self.config.curriculum_end:  # until then recall is meant to fall
+            progress.recalls.append(scores["R@100"])
         return {f"val/{name}": score for name, score in scores.items()}
 
     def _state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -28,13 +28,13 @@ def build_optimizer(model: nn.Module, config: TrainConfig) -> torch.optim.Optimi
     return adam(groups, config.lr, betas=(config.momentum, 0.999), fused=True)
 
 
-def learning_rate(config: TrainConfig, step: int, validations: Sequence[float]) -> float:
-    """The rate of a step, counted from 1, given the validation scores so far. There is no state to save."""
+def learning_rate(config: TrainConfig, step: int, recalls: Sequence[float]) -> float:
+    """The rate of a step, counted from 1, given R@100 at each validation so far. There is no state to save."""
     done = step - 1
     warmup = WARMUP_START + (1 - WARMUP_START) * done / config.warmup_steps if done < config.warmup_steps else 1
     match config.schedule:
         case "plateau":
-            factor = DECAY ** _plateaus(validations)
+            factor = DECAY ** _plateaus(recalls)
         case "multistep":
             factor = DECAY ** sum(done >= milestone for milestone in config.milestones)
         case "cosine":
@@ -44,15 +44,14 @@ def learning_rate(config: TrainConfig, step: int, validations: Sequence[float]) 
     return config.lr * warmup * factor
 
 
-def finished(config: TrainConfig, step: int, validations: Sequence[float]) -> bool:
-    return step >= config.steps or (config.schedule == "plateau" and _plateaus(validations) >= PLATEAU_LAST_DECAY)
+def finished(config: TrainConfig, step: int, recalls: Sequence[float]) -> bool:
+    return step >= config.steps or (config.schedule == "plateau" and _plateaus(recalls) >= PLATEAU_LAST_DECAY)
 
 
-def _plateaus(validations: Sequence[float]) -> int:
+def _plateaus(recalls: Sequence[float]) -> int:
     best, stalled, plateaus = -math.inf, 0, 0
-    for score in validations:
-        stalled = 0 if score > best + PLATEAU_MARGIN else stalled + 1
-        best = max(best, score)
+    for score in recalls:
+        best, stalled = (score, 0) if score > best + PLATEAU_MARGIN else (best, stalled + 1)
         if stalled == PLATEAU_PATIENCE:
             stalled, plateaus = 0, plateaus + 1
     return plateaus

@@ -42,7 +42,8 @@ def run_trial(trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1) -
 def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
     config, dataset = trial.config, inputs.dataset
     identity = {"core_version": CORE_VERSION, "data": trial.data, "word_vectors": trial.word_vectors}
-    write_record(files.environment, _environment(hardware))
+    earlier = read_record(files.environment)["starts"] if files.checkpoint.exists() else []
+    write_record(files.environment, {"starts": [*earlier, _environment(hardware)]})
     write_record(files.config, {"config": config.model_dump(mode="json"), "used": config.used(), "identity": identity})
     trainer = Trainer(config, inputs, hardware)
     trainer.fit(files)

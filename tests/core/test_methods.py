@@ -92,14 +92,14 @@ def test_the_inference_table_is_the_trained_function_and_follows_new_weights(mod
 
 
 def eicr(**changes):
-    """The median is 20. Predicate 5 is absent."""
-    counts = np.array([1000, 4000, 80, 20, 4, 0])
+    """The median of those that occur is 20. Predicate 5 is absent."""
+    counts = np.array([1000, 4000, 32, 8, 4, 0])
     return EICR(counts, **{"lambda_max": 0.9, "curriculum_steps": 30_000} | changes)
 
 
 def test_rates_and_weights():
-    assert eicr().rates[1:].tolist() == pytest.approx([0.01, 0.25, 1, 1, 1])
-    assert eicr().weights.tolist() == pytest.approx([10 * 20 / 1000, 0.01, 0.25, 1, 5, 20])
+    assert eicr().rates[1:].tolist() == pytest.approx([0.01, 0.625, 1, 1, 1])
+    assert eicr().weights.tolist() == pytest.approx([10 * 20 / 1000, 0.01, 0.625, 2.5, 5, 20])
 
 
 @pytest.mark.parametrize(
@@ -111,11 +111,11 @@ def test_lambda_falls_continuously_between_t_and_2t(step, expected):
 
 
 def test_environments():
-    targets, draws = torch.tensor([0, 0, 0, 2, 2, 2, 4]), torch.tensor([0.1, 0.5, 0.9, 0.2, 0.4, 0.6, 0.99])
+    targets, draws = torch.tensor([0, 0, 0, 2, 2, 2, 4]), torch.tensor([0.1, 0.5, 0.9, 0.2, 0.6, 0.7, 0.99])
     assert eicr().membership(targets, draws).int().tolist() == [
-        [1, 0, 0, 1, 1, 0, 0],
-        [0, 1, 0, 1, 0, 0, 1],
-        [0, 0, 1, 1, 0, 0, 1],
+        [1, 0, 0, 1, 0, 0, 0],
+        [0, 1, 0, 1, 1, 0, 1],
+        [0, 0, 1, 1, 1, 0, 1],
     ]
     assert eicr().membership(targets[:3], draws[:3]).all()
 

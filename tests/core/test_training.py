@@ -1,5 +1,5 @@
 import shutil
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from sgg import CORE_VERSION
 from sgg.data.scenes import Scene
 from sgg.data.source import Source
 from sgg.errors import InputError
+from sgg.files import read_record
 from sgg.store import TrialFiles
 from sgg.training import inference, loop
 from sgg.training.checkpoint import load_tensors
@@ -96,6 +97,7 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, backbone, opt
     assert resumed["test"] == whole["test"]
     torch.testing.assert_close(load_tensors(files.weights)[0], load_tensors(whole_files.weights)[0], rtol=0, atol=0)
     assert not files.checkpoint.exists()
+    assert len(read_record(files.environment)["starts"]) == 2
 
 
 def test_the_checkpoint_that_validates_best_is_the_one_tested(tmp_path, monkeypatch):
@@ -171,7 +173,7 @@ def test_odd_images_pass_through_and_pair_indices_survive_a_dropped_box(tmp_path
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_mixed_precision_gives_nearly_the_same_loss(backbone):
-    """With the CPU's bfloat16, which goes through the same casts as a GPU's."""
+    """With the CPU's bfloat16 autocast, standing in for a GPU's."""
     exact, mixed = (
         trainer(hardware, backbone=backbone, **BOTH_METHODS) for hardware in (CPU, Hardware(CPU.device, torch.bfloat16))
     )
@@ -201,6 +203,21 @@ def test_a_plateau_is_two_validations_without_gain_and_the_third_ends_training()
     scores = [50, 50.05, 51, 51.05, 50, 52, 52, 52, 52, 52]
     assert [learning_rate(config, 5, scores[:n]) for n in (4, 5, 7, 8)] == pytest.approx([1, 0.1, 0.1, 0.01])
     assert [finished(config, 5, scores[:n]) for n in (9, 10)] == [False, True]
+    assert learning_rate(config, 5, [50 + 0.08 * n for n in range(10)]) == 1  # small gains add up
+
+
+@pytest.mark.parametrize(("objective", "steps"), [("cross_entropy", 7), ("eicr", 20 + 6)])
+def test_a_plateau_is_watched_for_on_recall_once_the_curriculum_is_over(tmp_path, monkeypatch, objective, steps):
+    evaluate, rising = loop.evaluate, count()
+
+    def stalled(*arguments, **options):
+        summary = evaluate(*arguments, **options)
+        summary.scores.update({"R@100": 50, "F@100": next(rising)})
+        return summary
+
+    monkeypatch.setattr(loop, "evaluate", stalled)
+    schedule = {"train__schedule": "plateau", "train__steps": 40, "train__validate_every": 1}
+    assert run(tmp_path, objective=objective, train__select_by="F@100", **schedule)[0]["steps"] == steps
 
 
 @pytest.mark.parametrize(("setting", "optimised"), [("trained", [0.0]), ("fixed", []), ("none", [])])

@@ -8,7 +8,8 @@ from orchestrator.agenda import Agenda
 from orchestrator.cluster import fit
 from orchestrator.manifest import Manifest
 from orchestrator.plan import Plan
-from orchestrator.spec import Resources, load_spec
+from orchestrator.spec import load_spec
+from orchestrator.structure import Resources
 from sgg.errors import InputError
 from sgg.files import write_record
 from tests.helpers import eicr_search, write_experiment
@@ -40,8 +41,13 @@ def searching(folder, **changes):
     return write_experiment(folder, matrix=MATRIX, search={"s": search}, train={"steps": 10_000})
 
 
+def points_of(agenda):
+    [search] = agenda.searches.values()
+    return search.points
+
+
 def proposals(agenda):
-    return [point.values for point in agenda.searches[0].points]
+    return [point.values for point in points_of(agenda)]
 
 
 def test_the_winner_feeds_every_cell_that_shares_the_search(tmp_path):
@@ -58,7 +64,7 @@ def test_the_winner_feeds_every_cell_that_shares_the_search(tmp_path):
 
 def test_the_sampler_learns_from_the_scores(tmp_path):
     agenda, _ = play(searching(tmp_path, trials=40, random_starts=10), tmp_path / "out")
-    scores = [point.score for point in agenda.searches[0].points]
+    scores = [point.score for point in points_of(agenda)]
     assert sum(scores[-15:]) / 15 > sum(scores[:10]) / 10 + 8
     assert max(scores) > 96
 
@@ -81,6 +87,30 @@ def test_integers_and_choices_can_be_searched(tmp_path):
     agenda, _ = play(searching(tmp_path, space=space), tmp_path / "out")
     assert {type(values["train.batch_size"]) for values in proposals(agenda)} == {int}
     assert {values["train.optimizer"] for values in proposals(agenda)} == {"sgd", "adamw"}
+
+
+def test_no_point_is_repeated_or_impossible(tmp_path):
+    space = {"model.hidden": {"low": 8, "high": 96}}
+    agenda, _ = play(searching(tmp_path, space=space), tmp_path / "out", changes=["model.heads=8"])
+    assert sorted(values["model.hidden"] for values in proposals(agenda)) == list(range(8, 97, 8))
+
+
+def test_a_point_that_diverged_is_not_trained_again(tmp_path):
+    def diverges(job):
+        if job.label.endswith("point 1"):
+            write_record(job.files.failure, {"error": "The loss is nan.", "diverged": True})
+        return job.files.failure.exists()
+
+    play(searching(tmp_path), tmp_path / "out", fails=diverges)
+    again, ended = play(searching(tmp_path), tmp_path / "out")
+    assert (ended, points_of(again)[1].error) == ([], "The loss is nan.")
+
+
+def test_a_table_never_holds_two_winners_of_one_search(tmp_path):
+    path, out = searching(tmp_path), tmp_path / "out"
+    play(path, out, fails=lambda job: job.label.endswith("point 0"))
+    play(path, out, only=["backbone=motifs"])
+    assert [row.cell.backbone for row in Manifest.open(out, "tiny").rows if row.searched] == ["motifs"]
 
 
 def test_a_failure_stops_nothing_else_and_only_it_runs_again(tmp_path):

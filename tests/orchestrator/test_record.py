@@ -1,12 +1,16 @@
 """Real trials in this process, and what the report and MLflow make of their files."""
 
 import shutil
-from contextlib import nullcontext
+import sqlite3
+from contextlib import closing, nullcontext
+from pathlib import Path
+from urllib.request import url2pathname
 
 import pytest
 from filelock import FileLock
 
 from orchestrator import driver
+from orchestrator.mlflow_store import open_own_store
 from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
 from orchestrator.tracking import Writer
@@ -111,3 +115,11 @@ def test_mlflow_mirrors_the_files_once(finished, out, monkeypatch):
     _, runs = synced()
     superseded = [run.info.run_name for run in runs if run.data.tags["sgg.current"] == "False"]
     assert (len(runs), superseded) == (10, ["toy transformer predcls [red]wild seed 0"])
+
+    copy = shutil.copytree(out, out.with_name("copy"))
+    with closing(sqlite3.connect(copy / "mlflow.db")) as store:
+        open_own_store(copy)
+        locations = [uri for (uri,) in store.execute("select artifact_uri from runs")]
+    assert [uri.startswith(f"{copy.as_uri()}/") and Path(url2pathname(uri[7:])).is_dir() for uri in locations] == [
+        True
+    ] * 10

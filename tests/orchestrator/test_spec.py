@@ -44,8 +44,8 @@ def test_a_file_as_people_type_it_plans_the_same(tmp_path):
     (tmp_path / "clean.yaml").write_text(
         "datasets: {toy: 'toy:60'}\nmatrix: {backbone: [vctree]}\ntrain: {lr: 0.001}\n"
     )
-    typed = "datasets: toy:60\r\nmatrix:\r\n  backbone: VCTree\r\n  mode: PredCls\r\ntrain.lr: 1e-3\r\nmodel:\r\nsearch:\r\n"
-    (tmp_path / "typed.yaml").write_bytes(typed.encode("utf-8-sig"))
+    typed = "datasets: toy:60\nmatrix:\n  backbone: VCTree\n  mode: PredCls\ntrain.lr: 1e-3\nmodel:\nsearch:\n"
+    (tmp_path / "typed.yaml").write_bytes(typed.replace("\n", "\r\n").encode("utf-8-sig"))
     assert sgg_json("plan", tmp_path / "typed.yaml")["trials"] == sgg_json("plan", tmp_path / "clean.yaml")["trials"]
 
 
@@ -76,8 +76,29 @@ def test_data_replaces_the_datasets_also_in_searches(tmp_path):
     search = {"s": eicr_search(run_on={"dataset": "a"})}
     path = write_experiment(tmp_path, datasets={"a": "coco:a", "b": "coco:b"}, matrix=EVERYTHING, search=search)
     shown = sgg_json("plan", path, "--data", "toy:60")
-    assert {each["dataset"] for each in shown["trials"] + shown["searches"]} == {"toy"}
+    assert {each["dataset"] for each in [*shown["trials"], *(s["run_on"] for s in shown["searches"])]} == {"toy"}
     assert (len(shown["trials"]), shown["missing"]) == (8, [])
+
+
+def test_data_takes_over_a_sole_datasets_rules_and_other_idle_rules_are_named(tmp_path):
+    overrides = {"when": {"dataset": "a"}, "set": {"train.warmup_steps": 50}}
+    path = write_experiment(tmp_path, datasets={"a": "coco:a"}, overrides=overrides)
+    assert sgg_json("plan", path, "--data", "toy:60")["notices"] == ["train.steps stops short of train.warmup_steps."]
+    shown = sgg_json("plan", path, "--data", "toy:60", "--set", "datasets.b=coco:b")
+    assert shown["notices"] == ["overrides.0 matches no trial."]
+
+
+def test_a_built_in_method_is_itself_in_any_case(tmp_path):
+    path = write_experiment(tmp_path, matrix={"backbone": "motifs", "method": "EICR"}, methods={"EICR": {"eicr.T": 2}})
+    assert sgg_json("plan", path)["trials"][0]["settings"]["eicr.T"] == 2
+
+
+def test_a_space_may_be_nested_and_what_it_searches_is_shown_as_unknown(tmp_path):
+    search = eicr_search(space={"eicr": {"T": {"low": 0.1, "high": 0.5}}})
+    settings = sgg_json("plan", write_experiment(tmp_path, matrix=EVERYTHING, search={"s": search}))["trials"][2][
+        "settings"
+    ]
+    assert (settings["eicr.T"], settings["eicr.lambda_max"]) == (None, 0.9)
 
 
 def test_searches_are_shared_through_run_on_and_fixed_by_set(tmp_path):
@@ -124,6 +145,12 @@ def with_search(**changes):
         ({"matrix": EVERYTHING, "eicr": {"T": 30000}}, "eicr.T must be a fraction of training, or a whole number"),
         ({"objective": "eicr"}, "objective would change what a method is"),
         ({"methods": {"camodule": {"objective": "eicr"}}}, "methods.camodule.objective would change"),
+        ({"methods": {"low": {"eicr.lambda_max": 0.7}}}, "no effect, since that method lacks 'objective: eicr'"),
+        ({"overrides": {"when": {"seed": 9}, "set": {"train.lr": -1}}}, "overrides.0.set.train.lr: must be greater"),
+        ({"exclude": {"method": []}}, "exclude.0.method"),
+        ({"resources": {"gpus": True}}, "resources.gpus: must be a number"),
+        (with_search() | {"methods": {"eicr": {"eicr.T": 0.1}}}, "by its method or an override, and also by search.s"),
+        (with_search(space={"eicr.T": {"choices": [0.1, 0.2]}}), "its space has only 2 points"),
         ({"model.hidden": 8}, "model.hidden is set twice"),
         ({"exclude": {"backbone": "transformer"}}, "No trial is left"),
         ({"exclude": {"dataset": "toys"}}, "exclude.0.dataset: 'toys' is not a choice. Did you mean 'toy'?"),
@@ -171,6 +198,7 @@ def test_a_wrong_option_is_refused(tmp_path, options, message):
         ("train:\n  lr: 1\n  lr: 2\n", "line 3: the key 'lr' is repeated"),
         ("matrix: [a\n", "line 2"),
         ("name: !!python/object/apply:os.getcwd []\n", "line 1"),
+        ("train: &loop {lr: *loop}\n", "line 1: an alias stands within its own anchor"),
         ("", "should hold 'name: value' entries"),
     ],
 )
