@@ -28,7 +28,9 @@ def checked(validate: Callable[[Any], T], value: Any, where: str) -> T:
     except ValidationError as error:
         first = error.errors(include_url=False)[0]
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
-        if first["type"] != "missing":
+        if first["type"] == "json_invalid":
+            fault = f"each line must be one whole JSON object ({first['ctx']['error'].replace('line 1 ', '')})"
+        elif first["type"] != "missing":
             fault = f"{place or 'the content'}: {first['msg']}, not {first['input']!r:.60}"
         elif isinstance(first["input"], dict):
             fault = f"{place} is missing. The keys there: {', '.join(map(str, first['input'])):.200}"

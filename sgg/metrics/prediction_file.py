@@ -20,7 +20,7 @@ from sgg.metrics.zero_shot import zero_shot_mask
 
 BOX_SLACK = 2  # pixels by which a given box may be off, after a resize and back
 
-Weight = Annotated[float, Field(ge=0, le=1e9)]
+Weight = Annotated[float, Field(allow_inf_nan=False, ge=0, le=1e9)]
 
 
 class Line(TypedDict):
