@@ -1,0 +1,30 @@
+import re
+
+from orchestrator.spec import SETTING_KEYS
+from sgg.data import coco
+from tests.helpers import ROOT, sgg_json
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_example_experiment_plans(tmp_path):
+    (tmp_path / "example.yaml").write_text(example("experiments.md", "yaml"))
+    shown = sgg_json("plan", tmp_path / "example.yaml")
+    assert (len(shown["trials"]), len(shown["searches"]), shown["notices"]) == (24, 1, [])
+
+
+def test_the_example_annotations_load(tmp_path):
+    (tmp_path / "test").mkdir()
+    (tmp_path / "test" / coco.FILE_NAME).write_text(example("datasets.md", "json"))
+    assert sgg_json("data", "check", f"coco:{tmp_path}")["splits"]["test"] == {
+        "images": 1,
+        "objects": 2,
+        "relations": 1,
+    }
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "experiments.md").read_text()
+    assert [key for key in SETTING_KEYS if f"`{key}`" not in page] == []
