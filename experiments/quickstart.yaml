@@ -1,21 +1,26 @@
 # A small matrix and a small search on synthetic scenes. It needs no download.
-datasets: toy
+datasets: toy:600
 
 matrix:
   backbone: [motifs, vctree, transformer]
-  mode: predcls
+  mode: [predcls, sgcls, sgdet]
   method: [baseline, camodule, eicr]
 
-features: none
+features: cached
+vision:
+  backbone: test_resnet # a tiny timm network, here with random weights
+  pretrained: false
+  image_size: 288
+  flip: false # some of these predicates tell left from right
 recipe: adamw
 model: {hidden: 32, pair: 64, heads: 4, feed_forward: 64, object_layers: 1, edge_layers: 1}
-train: {lr: 0.005, batch_size: 16, steps: 600, warmup_steps: 30, validate_every: 100, log_every: 20}
+train: {lr: 0.005, batch_size: 16, steps: 400, warmup_steps: 30, validate_every: 100, log_every: 20}
 camodule: {width: 32, feed_forward: 64}
 
 search:
   eicr:
     when: {method: eicr}
-    run_on: {backbone: transformer} # all three backbones take its winner
+    run_on: {backbone: transformer, mode: predcls} # all backbones and modes take its winner
     trials: 8
     random_starts: 3
     space:
@@ -23,7 +28,7 @@ search:
       eicr.T: {low: 0.05, high: 0.45}
   camodule:
     when: {method: camodule}
-    run_on: {backbone: transformer}
+    run_on: {backbone: transformer, mode: predcls}
     trials: 6
     random_starts: 3
     space:

@@ -1,27 +1,22 @@
 """What to run next. Ray, or a plain loop, takes jobs from the agenda and hands them back when they end."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.manifest import Manifest, Row, SearchRow
 from orchestrator.plan import Plan, PlannedTrial
 from orchestrator.search import Search, search_key
 from orchestrator.structure import Cell
+from orchestrator.worker import Job
 from sgg.errors import InputError
+from sgg.features.cache import Shard, ViewSet
 from sgg.files import digest, write_record
 from sgg.store import TrialFiles
-from sgg.trial import Trial
+from sgg.trial import Trial, view_sets
 
 LOST = "Its process died, perhaps for lack of memory. Lower train.batch_size or resources.max_concurrent."
-
-
-class Job(NamedTuple):
-    label: str
-    trial: Trial
-    files: TrialFiles
 
 
 class Agenda:
@@ -32,28 +27,34 @@ class Agenda:
         planned = {search_key(each): each for each in reversed(plan.searches)}  # equal ones are one, named by the first
         self.searches = {key: Search(planned[key], out) for key in reversed(planned)}
         self.rows = {trial.draft.cell: _row(trial) for trial in plan.trials}
-        self.running: dict[str, Job] = {}  # by run key: two trials never train the same run at once
-        self.errors: dict[str, str] = {}  # by trial key
+        self.running: dict[str, Job] = {}  # by claim
+        self.errors: dict[str, str] = {}  # by the key of a task
         self._waiting = list(plan.trials)
-        self._points: deque[Job] = deque()  # go first, since other trials wait for them
+        self._shards: deque[Job] = deque()  # these three in order of priority: each holds up the next
+        self._points: deque[Job] = deque()
         self._finals: deque[Job] = deque()
         self._queued: set[str] = set()
+        self._view_sets: dict[ViewSet, ViewSet] = {}  # one of each, so that its key is worked out once
+        self._needs: dict[str, list[str]] = {}  # the keys of each trial's view sets
+        self._unextracted: Counter[str] = Counter()  # shards that have yet to end, by the key of their set
         self._release()
 
     @property
     def finished(self) -> bool:
-        return not (self._waiting or self._points or self._finals or self.running)
+        return not (self._waiting or self._shards or self._points or self._finals or self.running)
 
     @property
     def remaining(self) -> int:
-        """Trials that have yet to end, counting the points that searches will propose."""
+        """Jobs that have yet to end, counting the points that searches will propose."""
         unasked = sum(search.spec.trials - len(search.points) for search in self.searches.values())
-        return unasked + len(self._waiting) + len(self._points) + len(self._finals) + len(self.running)
+        return (
+            unasked + len(self._waiting) + len(self._shards) + len(self._points) + len(self._finals) + len(self.running)
+        )
 
     @property
     def failed(self) -> bool:
         points = (point for search in self.searches.values() for point in search.points)
-        return bool(self.errors) or any(row.error for row in self.rows.values()) or any(p.error for p in points)
+        return any(row.error or row.key in self.errors for row in self.rows.values()) or any(p.error for p in points)
 
     def start(self) -> list[Cell]:
         """Publish the manifest, and return the finished cells that it no longer lists. Failed trials start afresh."""
@@ -61,33 +62,40 @@ class Agenda:
         self._manifest = self._updated(stored)
         self._advance(self.searches.values())
         for job in self._finals:
-            job.files.failure.unlink(missing_ok=True)
+            job.failure.unlink(missing_ok=True)
         self._manifest.save(self.out)
         listed = {row.cell for row in self._manifest.rows}
         return [row.cell for row in stored.rows if row.cell not in listed and row.status(self.out) == "done"]
 
     def take(self) -> Job | None:
         """A job that can start now, if there is one."""
-        for queue in (self._points, self._finals):
-            if job := next((job for job in queue if job.trial.run_key not in self.running), None):
+        for queue in (self._shards, self._points, self._finals):
+            if job := next((job for job in queue if self._ready(job)), None):
                 queue.remove(job)
-                job.files.failure.unlink(missing_ok=True)
-                self.running[job.trial.run_key] = job
+                job.failure.unlink(missing_ok=True)
+                self.running[job.claim] = job
                 return job
         return None
 
     def finish(self, job: Job) -> None:
         """Take back a job that has ended. Its files say how."""
-        del self.running[job.trial.run_key]
-        if not job.files.result.exists():
-            self.errors[job.trial.key] = job.files.error() or LOST
-            if not job.files.failure.exists():
-                write_record(job.files.failure, {"error": LOST})
-        if concerned := [s for s in self.searches.values() if any(p.key == job.trial.key for p in s.points)]:
+        del self.running[job.claim]
+        if not job.result.exists():
+            self.errors[job.task.key] = job.error() or LOST
+            if not job.failure.exists():
+                write_record(job.failure, {"error": LOST})
+        if isinstance(job.task, Shard):  # if it failed, the trials that need it try it again, and fail with its error
+            self._unextracted[job.task.views.key] -= 1
+        elif concerned := [s for s in self.searches.values() if any(p.key == job.task.key for p in s.points)]:
             waiting = len(self._waiting)
             self._advance(concerned)
             if len(self._waiting) < waiting:
                 self._manifest.save(self.out)
+
+    def _ready(self, job: Job) -> bool:
+        return job.claim not in self.running and not any(
+            self._unextracted[key] for key in self._needs.get(job.task.key, ())
+        )
 
     def _advance(self, searches: Iterable[Search]) -> None:
         for search in searches:
@@ -120,11 +128,23 @@ class Agenda:
         self._waiting = waiting
 
     def _queue(self, queue: deque[Job], label: str, trial: Trial) -> None:
-        if trial.key not in self._queued:
-            self._queued.add(trial.key)
-            files = TrialFiles(self.out, trial.run_key, trial.key)
-            if not files.result.exists():
-                queue.append(Job(label, trial, files))
+        job = Job.of_trial(label, trial, self.out)
+        if self._add(queue, job):
+            trained = TrialFiles(self.out, trial.run_key, trial.key).weights.exists()
+            sets = [self._view_sets.setdefault(views, views) for views in view_sets(trial.config, trained=trained)]
+            self._needs[trial.key] = [views.key for views in sets]
+            for views in sets:
+                if views.key not in self._unextracted:
+                    added = [self._add(self._shards, Job.of_shard(shard, self.out)) for shard in views.shards]
+                    self._unextracted[views.key] = sum(added)
+
+    def _add(self, queue: deque[Job], job: Job) -> bool:
+        """Queue a job, unless it has been queued before or is done."""
+        new = job.task.key not in self._queued and not job.result.exists()
+        self._queued.add(job.task.key)
+        if new:
+            queue.append(job)
+        return new
 
     def _updated(self, stored: Manifest) -> Manifest:
         """This call's rows, and earlier calls' for other cells if the spec still asks for just what they hold."""

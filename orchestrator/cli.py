@@ -15,6 +15,8 @@ from sgg.errors import InputError, some
 if TYPE_CHECKING:
     from orchestrator.agenda import Agenda
     from orchestrator.plan import Plan
+    from sgg.data import scenes
+    from sgg.metrics.evaluator import Summary
 
 TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -44,11 +46,14 @@ app.add_typer(data_app, name="data")
 
 Experiment = Annotated[Path, Argument(metavar="EXP.yaml", help="The experiment file.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="An experiment's output folder.")]
-Dataset = Annotated[str, Argument(metavar="FORMAT:PATH", help="gqa200:PATH, coco:PATH or toy.")]
+Dataset = Annotated[str, Argument(metavar="FORMAT:PATH", help="vg150:PATH, gqa200:PATH, oiv6:PATH, coco:PATH or toy.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder. Default: runs/<experiment name>.")]
 Only = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep these trials only. Repeatable.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 Data = Annotated[str | None, Option(metavar="FORMAT:PATH", help="Use this dataset in place of the experiment's.")]
+OpenImages = Annotated[bool, Option("--open-images", help="Add the Open Images protocol.")]
+ZeroShot = Annotated[Path | None, Option(metavar="FILE", help="A list of the zero-shot triplets.")]
+PerPredicate = Annotated[bool, Option("--per-predicate", help="Add each predicate's scores.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 
 
@@ -130,36 +135,59 @@ def score(
     dataset: Dataset,
     predictions: Annotated[Path, Argument(metavar="PRED.jsonl", help="One JSON object for each test image.")],
     mode: Annotated[str, Option(help="predcls, sgcls or sgdet.")],
-    open_images: Annotated[bool, Option("--open-images", help="Add the Open Images protocol.")] = False,
-    zero_shot: Annotated[Path | None, Option(metavar="FILE", help="A list of the zero-shot triplets.")] = None,
-    per_predicate: Annotated[bool, Option("--per-predicate", help="Add each predicate's scores.")] = False,
+    open_images: OpenImages = False,
+    zero_shot: ZeroShot = None,
+    per_predicate: PerPredicate = False,
     as_json: Json = False,
 ) -> None:
     """Score anyone's predictions on the test split."""
     from typing import get_args
 
     from orchestrator.spec import names_among
-    from orchestrator.text import summary_text
     from sgg.config import Mode
     from sgg.data.source import Source
     from sgg.metrics.prediction_file import score_file
-    from sgg.metrics.zero_shot import zero_shot_origin
 
     [mode] = names_among([mode], get_args(Mode), "--mode")
     loaded = Source.parse(dataset).load()
     summary, absent = score_file(loaded, predictions, mode, zero_shot=zero_shot, open_images=open_images)
-    notes = [
-        f"{len(loaded.test):,} images; zero-shot triplets: {zero_shot_origin(zero_shot)}",
-        absent and f"Test images without a prediction score 0: {some(absent)}.",
-        loaded.caveat,
-    ]
-    each = summary.per_predicate if per_predicate else {}
-    if as_json:
-        detail = {"predicates": loaded.predicates[1:], "per_predicate": each} if each else {}
-        print(_json(summary.scores | detail))
-    else:
-        print(summary_text(summary.scores, loaded.predicates[1:], each))
-    print(*filter(None, notes), sep="\n", file=sys.stderr if as_json else sys.stdout)
+    note = f"Test images without a prediction score 0: {some(absent)}." if absent else None
+    _print_scores(summary, loaded, "test", zero_shot, note, per_predicate, as_json)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A trial's folder, or a relation checkpoint of the reference.")
+    ],
+    dataset: Dataset,
+    mode: Annotated[str | None, Option(help="The mode that a reference checkpoint was trained in.")] = None,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    changes: Set = None,
+    open_images: OpenImages = False,
+    zero_shot: ZeroShot = None,
+    per_predicate: PerPredicate = False,
+    as_json: Json = False,
+) -> None:
+    """Score a trained model, ours or the reference's, on any split."""
+    from orchestrator.evaluation import evaluate_model
+    from orchestrator.spec import changed_settings, names_among
+
+    [split] = names_among([split], ["train", "val", "test"], "--split")
+    options = {"mode": mode, "evaluation.open_images": open_images, "evaluation.zero_shot": zero_shot}
+    changed = changed_settings(changes or ()) | {key: value for key, value in options.items() if value}
+    summary, config = evaluate_model(model.expanduser(), dataset, split, changed)
+    note = f"{config.backbone}, {config.mode}; features: {config.features}"
+    _print_scores(summary, config.source.load(), split, config.evaluation.zero_shot, note, per_predicate, as_json)
+
+
+@data_app.command()
+def export(dataset: Dataset, folder: Annotated[Path, Argument(metavar="DIR", help="Where to write.")]) -> None:
+    """Write a dataset's annotations in the coco format, with the same class ids."""
+    from sgg.data.export import export
+    from sgg.data.source import Source
+
+    print(*export(Source.parse(dataset).load(), folder.expanduser()), sep="\n")
 
 
 @data_app.command()
@@ -171,6 +199,27 @@ def check(dataset: Dataset, as_json: Json = False) -> None:
 
     found = check(Source.parse(dataset).load())
     print(_json(found) if as_json else check_text(found))
+
+
+def _print_scores(
+    summary: "Summary",
+    dataset: "scenes.Dataset",
+    split: str,
+    listed: Path | None,
+    note: str | None,
+    per_predicate: bool,
+    as_json: bool,
+) -> None:
+    from orchestrator.text import summary_text
+    from sgg.metrics.zero_shot import zero_shot_origin
+
+    each = summary.per_predicate if per_predicate else {}
+    if as_json:
+        print(_json(summary.scores | ({"predicates": dataset.predicates[1:], "per_predicate": each} if each else {})))
+    else:
+        print(summary_text(summary.scores, dataset.predicates[1:], each))
+    basis = f"{len(dataset.splits[split]):,} {split} images; zero-shot triplets: {zero_shot_origin(listed)}"
+    print(*filter(None, [basis, note, dataset.caveat]), sep="\n", file=sys.stderr if as_json else sys.stdout)
 
 
 def _plan(experiment: Path, only: list[str] | None, changes: list[str] | None, data: str | None) -> "Plan":

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import privacy
-from orchestrator.agenda import Agenda, Job
+from orchestrator.agenda import Agenda
 from orchestrator.structure import Resources
+from orchestrator.worker import Job
 from sgg.errors import InputError
 
 OBJECT_STORE_BYTES = 100 * 2**20  # trials share nothing through it

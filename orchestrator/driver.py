@@ -10,14 +10,14 @@ from typing import Protocol
 
 from filelock import FileLock, Timeout
 
-from orchestrator.agenda import Agenda, Job
+from orchestrator.agenda import Agenda
 from orchestrator.cluster import connect
 from orchestrator.plan import Plan
 from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
 from orchestrator.structure import Resources
 from orchestrator.tracking import mirroring
-from orchestrator.worker import attempt
+from orchestrator.worker import Job, attempt
 from sgg.errors import InputError, some
 
 
@@ -38,7 +38,7 @@ class InProcess:
 
     def run(self, agenda: Agenda, finish: Callable[[Job], None]) -> None:
         while job := agenda.take():
-            attempt(job.trial, agenda.out, gpu=self.gpu, threads=self.threads)
+            attempt(job, agenda.out, gpu=self.gpu, threads=self.threads)
             finish(job)
 
 

@@ -14,6 +14,7 @@ from sgg.files import atomic
 
 # Opened from within the output folder, since MLflow misreads a path with '?' or '%' in an SQLite address.
 DATABASE = "mlflow.db"
+FIRST_PAGE = "#/experiments/1/runs?workflowType=machine_learning"
 
 
 def outside_store() -> str | None:
@@ -56,7 +57,7 @@ def serve_ui(out: Path, port: int) -> NoReturn:
             f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
         ) from error
     _follow_folder(out)
-    print(f"MLflow will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.", flush=True)
+    print(f"MLflow will be at http://127.0.0.1:{port}/{FIRST_PAGE} in a few seconds. Ctrl-C stops it.", flush=True)
     command = [sys.executable, "-Pm", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", f"sqlite:///{DATABASE}", "--no-serve-artifacts"]
     command += ["--default-artifact-root", artifact_root(out)]

@@ -16,7 +16,7 @@ from orchestrator.structure import Cell, Range, SearchSpec
 from sgg.config import TrialConfig
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
-from sgg.trial import input_files
+from sgg.trial import missing_inputs
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,10 @@ class Plan:
 
     def missing(self) -> list[str]:
         """The files that the trials need and that are not there."""
-        configs = {(c.data, c.word_vectors, c.evaluation): c for c in (draft.config for draft in self.drafts)}
-        paths = dict.fromkeys(path for config in configs.values() for path in input_files(config))
-        return [_with_cause(str(path)) for path in paths if not path.is_file()]
+        configs = (draft.config for draft in self.drafts)
+        distinct = {(c.source, c.word_vectors, c.evaluation, c.features, c.vision, c.mode): c for c in configs}
+        paths = dict.fromkeys(path for config in distinct.values() for path in missing_inputs(config))
+        return [_with_cause(path) for path in paths]
 
     def notices(self) -> list[str]:
         """What is allowed, since a narrowed or shrunk experiment has it, but may be a mistake."""

@@ -1,19 +1,27 @@
 """Reading a plan's data once before anything starts, so that bad input is refused and does not fail trial by trial."""
 
 from orchestrator.plan import Plan
+from sgg.config import TrialConfig
 from sgg.data.words import without_vector
 from sgg.errors import some
 from sgg.training.inputs import Inputs
+from sgg.trial import view_set
 
 
 def preflight(plan: Plan) -> list[str]:
-    """Notices about the data, which do not stop the run."""
+    """Refuse what would fail, and return notices about the data that do not stop the run."""
+    notices = check_annotations(plan)
+    _check_vision([draft.config for draft in plan.drafts if draft.config.features != "none"])
+    return notices
+
+
+def check_annotations(plan: Plan) -> list[str]:
     notices = []
     distinct = {}
     for draft in plan.drafts:
         config = draft.config
         rules = config.logit_module == "camodule" and config.camodule.rules
-        reads = config.data, config.word_vectors, config.model.embedding, config.evaluation, config.select_by, rules
+        reads = config.source, config.word_vectors, config.model.embedding, config.evaluation, config.select_by, rules
         distinct[reads] = draft
     for draft in sorted(distinct.values(), key=lambda draft: draft.config.data):
         inputs, name = Inputs.load(draft.config), draft.cell.dataset
@@ -27,3 +35,13 @@ def preflight(plan: Plan) -> list[str]:
         elif unknown := without_vector(inputs.word_vectors, inputs.dataset.classes):
             notices.append(f"{name}: no word vector, so a random embedding, for {some(unknown, 20)}.")
     return list(dict.fromkeys(notices))
+
+
+def _check_vision(configs: list[TrialConfig]) -> None:
+    """Every frozen model loads. This is also when a named one is downloaded, once."""
+    for config in {(c.source, c.vision, c.mode == "sgdet"): c for c in configs}.values():
+        from sgg.features.extract import load_box_source, load_extractor
+
+        load_extractor(config.vision, len(config.source.load().classes))
+        if views := view_set(config, "val"):
+            load_box_source(views)

@@ -5,12 +5,12 @@ from typing import Any
 
 from orchestrator.agenda import Agenda
 from orchestrator.plan import Plan, PlannedTrial
-from orchestrator.preflight import preflight
+from orchestrator.preflight import check_annotations
 from orchestrator.structure import Cell
 from orchestrator.text import table
 from sgg.config import TrialConfig
-from sgg.files import digest
-from sgg.trial import Trial
+from sgg.features.cache import ViewSet
+from sgg.trial import Trial, view_sets
 
 
 def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
@@ -29,17 +29,18 @@ def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
     searches = [
         {"name": search.name, **search.spec.design, "run_on": search.draft.cell._asdict()} for search in plan.searches
     ]
-    disk, notices = None, plan.notices()
+    disk, features, notices = None, None, plan.notices()
     if not missing:
         for trial, planned in zip(trials, plan.trials, strict=True):
             trial["key"] = None if planned.searches else Trial.of(planned.draft.config).key
     if out and not missing:
         agenda = Agenda(plan, out)
-        notices += [] if agenda.finished else preflight(plan)
+        notices += [] if agenda.finished else check_annotations(plan)
         for trial, planned, row in zip(trials, plan.trials, agenda.rows.values(), strict=True):
             trial |= {"key": row.key, "status": row.status(out)}
             trial["settings"] = _known_settings(planned, row.searched)
-        disk = _disk_needed(agenda)
+        weights, features = _disk_needed(agenda)
+        disk = weights + features
     return {
         "name": plan.name,
         "trials": trials,
@@ -47,6 +48,7 @@ def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
         "missing": missing,
         "notices": notices,
         "disk_bytes": disk,
+        "feature_bytes": features,
     }
 
 
@@ -62,7 +64,10 @@ def preview_text(shown: dict[str, Any]) -> str:
         cell = Cell(**search["run_on"])
         text.append(f"search {search['name']} on {cell}: {search['trials']} points over {', '.join(search['space'])}")
     if shown["disk_bytes"]:
-        text.append(f"Disk: about {shown['disk_bytes'] / 1e6:,.0f} MB more, for the weights that trials keep.")
+        weights, features = (shown["disk_bytes"] - shown["feature_bytes"]) / 1e6, shown["feature_bytes"] / 1e6
+        text.append(
+            f"Disk still needed: about {weights:,.0f} MB of weights, and at most {features:,.0f} MB of features."
+        )
     if shown["missing"]:
         text.append("\n  ".join(["These files are missing:", *shown["missing"]]))
     return "\n".join(text + shown["notices"])
@@ -75,16 +80,34 @@ def _known_settings(trial: PlannedTrial, searched: dict[str, Any]) -> dict[str, 
     return trial.draft.config.used() | {key: None for search in trial.searches for key in search.spec.space}
 
 
-def _disk_needed(agenda: Agenda) -> int:
+def _disk_needed(agenda: Agenda) -> tuple[int, int]:
+    """Bytes of weights, and of cached views."""
     configs = [t.draft.config for t in agenda.plan.trials if agenda.rows[t.draft.cell].status(agenda.out) != "done"]
     for search in agenda.searches.values():
         configs += [search.planned.draft.config] * (search.spec.trials - sum(each.settled for each in search.points))
-    sizes: dict[str, int] = {}
+    sizes: dict[tuple[object, ...], int] = {}
     total = 0
     for config in configs:
-        shape = digest([config.data, {k: v for k, v in config.used().items() if k != "seed"}])
+        shape = (
+            config.source,
+            config.backbone,
+            config.mode,
+            config.features,
+            config.vision,
+            config.model,
+            config.logit_module,
+        )
         total += sizes.get(shape) or sizes.setdefault(shape, _weight_bytes(config))
-    return total
+    sets = {views.key: views for views in dict.fromkeys(views for config in configs for views in view_sets(config))}
+    return total, sum(_view_bytes(views, agenda.out) for views in sets.values())
+
+
+def _view_bytes(views: ViewSet, out: Path) -> int:
+    from sgg.features.extract import load_extractor
+
+    width = load_extractor(views.vision, len(views.dataset.classes), weights=False).width
+    images = sum(shard.stop - shard.start for shard in views.shards if not shard.file(out).exists())
+    return round(images * views.bytes_per_image(width))
 
 
 def _weight_bytes(config: TrialConfig) -> int:

@@ -10,9 +10,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from orchestrator.agenda import Agenda, Job
+from orchestrator.agenda import Agenda
 from orchestrator.report import latest
+from orchestrator.worker import Job
 from sgg.files import read_record
+from sgg.store import TrialFiles
+from sgg.trial import Trial
 
 MOST_SHOWN = 8
 
@@ -36,10 +39,12 @@ class Progress:
     def finish(self, job: Job) -> None:
         self.agenda.finish(job)
         self._ended += 1
-        if error := self.agenda.errors.get(job.trial.key):
+        if error := self.agenda.errors.get(job.task.key):
             outcome = Text(f"failed: {error}", "red")
+        elif not isinstance(job.task, Trial):
+            outcome = Text("done")
         else:
-            scores = read_record(job.files.result)["val"]
+            scores = read_record(job.result)["val"]
             outcome = Text("val " + ", ".join(f"{name} {scores[name]:.1f}" for name in ("R@100", "mR@100", "F@100")))
         self._console.print(Text.assemble((f"{self._count()} ", "dim"), f"{job.label}: ", outcome), soft_wrap=True)
 
@@ -47,8 +52,13 @@ class Progress:
         elapsed = timedelta(seconds=round(time.monotonic() - self._started))
         return f"[{self._ended}/{self._ended + self.agenda.remaining}, {elapsed}]"
 
+    def _latest(self, job: Job) -> str:
+        return (
+            latest(TrialFiles(self.agenda.out, job.claim, job.task.key)) if isinstance(job.task, Trial) else "running"
+        )
+
     def _view(self) -> Group:
         running = list(self.agenda.running.values())
-        lines = [Text.assemble(f"{job.label}\n", (f"  {latest(job.files)}", "cyan")) for job in running[:MOST_SHOWN]]
+        lines = [Text.assemble(f"{job.label}\n", (f"  {self._latest(job)}", "cyan")) for job in running[:MOST_SHOWN]]
         bar = ProgressBar(self._ended + self.agenda.remaining, self._ended, width=60)
         return Group(Text(f"\n{self._count()} {len(running)} running", "bold"), *lines, bar)

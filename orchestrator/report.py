@@ -10,7 +10,7 @@ from sgg.files import read_record
 from sgg.store import TrialFiles
 
 COLUMNS = ("R@50", "R@100", "mR@50", "mR@100", "zR@50", "zR@100", "F@100")
-OPEN_IMAGES_COLUMNS = ("oi_R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
+OCCASIONAL_COLUMNS = ("listed_zR@100", "object_accuracy", "oi_R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
 BULKY = ("predicates", "per_predicate")
 
 
@@ -57,6 +57,7 @@ def _describe(row: Row, out: Path) -> dict[str, Any]:
         "status": status,
         "error": files.error() if files else row.error,
         "searched": row.searched,
+        "model": str(files.folder) if files and result else None,
         "test": None,
         "val": None,
         **{name: value for name, value in result.items() if name not in BULKY},
@@ -72,7 +73,7 @@ def _standing(row: Row, out: Path) -> str:
 
 def _scores_table(name: str, dataset: str, mode: str, split: str, members: list[dict[str, Any]]) -> str:
     done = [row for row in members if row[split]]
-    columns = [*COLUMNS, *(column for column in OPEN_IMAGES_COLUMNS if any(column in row[split] for row in done))]
+    columns = [*COLUMNS, *(column for column in OCCASIONAL_COLUMNS if any(column in row[split] for row in done))]
     lines = []
     for row in members:
         scores = [percent((row[split] or {}).get(column)) for column in columns]

@@ -14,7 +14,7 @@ from sgg.errors import InputError
 from sgg.settings import choose, nearest_key
 
 SETTING_KEYS = [*TrialSettings.dotted_keys(), "recipe"]
-PATH_KEYS = ("word_vectors", "evaluation.zero_shot")
+PATH_KEYS = ("word_vectors", "evaluation.zero_shot", "vision.detector", "vision.detections")
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,7 @@ def load_spec(path: Path, changes: Sequence[str] = (), data: str | None = None) 
     replacement = _named(data, Path.cwd())
     entries["datasets"] = _named(entries.get("datasets"), path.parent) or replacement
     forced: dict[str, Any] = {}
-    for change in changes:
-        key, text = split_option("--set", change)
-        value = parse_yaml(text, f"--set {key}")
+    for key, value in map(_change, changes):
         if key.startswith("datasets.") and isinstance(value, str):
             value = _source(value, Path.cwd())
         if key.partition(".")[0] in Structure.model_fields:
@@ -44,6 +42,16 @@ def load_spec(path: Path, changes: Sequence[str] = (), data: str | None = None) 
     settings = _layer({key: value for key, value in document.items() if key not in entries}, "", path.parent)
     structure = Structure.parse({key: value for key, value in entries.items() if value is not None})
     return Spec(_resolved(structure, path.parent, replacement), settings, forced)
+
+
+def changed_settings(changes: Sequence[str]) -> dict[str, Any]:
+    """The trial settings of some --set options."""
+    return _layer(dict(map(_change, changes)), "--set ", Path.cwd())
+
+
+def _change(option: str) -> tuple[str, Any]:
+    key, text = split_option("--set", option)
+    return key, parse_yaml(text, f"--set {key}")
 
 
 def _resolved(structure: Structure, base: Path, replacement: dict[str, str] | None) -> Structure:

@@ -20,6 +20,7 @@ from orchestrator.mirror import View, metric_name, views
 from orchestrator.mlflow_store import artifact_root, open_own_store, outside_store
 
 SYNC_SECONDS = 3
+KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
 # By default, one call to a server that is down blocks for four minutes.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
@@ -61,7 +62,7 @@ class Writer:
         if experiment and experiment.lifecycle_stage == "deleted":  # its name stays taken, and it refuses writes
             self.client.restore_experiment(experiment.experiment_id)
         location = None if outside_store() else artifact_root(out)
-        self.experiment = experiment.experiment_id if experiment else self.client.create_experiment(name, location)
+        self.experiment = experiment.experiment_id if experiment else self.client.create_experiment(name, location, KIND)
         self.folder_id = Manifest.open(out, name).id
         self.runs = dict(self._existing())
 

@@ -1,9 +1,10 @@
-"""An agenda as one Ray Tune run, fed by a searcher that hands out matrix trials and search points alike.
+"""An agenda as one Ray Tune run, fed by a searcher that hands out extraction, search points and matrix trials alike.
 
 Import this only within `cluster.connect`, which sets the variables that Ray reads as it loads.
 """
 
 import os
+import pickle
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 
 from ray import tune
 
-from orchestrator.agenda import Agenda, Job
-from orchestrator.worker import attempt
+from orchestrator.agenda import Agenda
+from orchestrator.worker import Job, attempt
 
 RETRIES = 2  # for a trial whose process is lost. An error within a trial is caught there, and not retried.
 
@@ -26,7 +27,7 @@ class Feeder(tune.search.Searcher):
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if job := self._agenda.take():
             self._jobs[trial_id] = job
-            return {"trial": job.trial}
+            return {"job": pickle.dumps(job)}  # as bytes, which Tune neither copies deeply nor searches for ranges
         return self.FINISHED if self._agenda.finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -49,7 +50,7 @@ def tune_agenda(
     def work(config: dict[str, Any]) -> dict[str, int]:
         if home:
             os.environ["HOME"] = str(home)
-        attempt(config["trial"], out, gpu=gpus > 0, threads=cpus)
+        attempt(pickle.loads(config["job"]), out, gpu=gpus > 0, threads=cpus)
         return {"ended": 1}
 
     tuner = tune.Tuner(

@@ -4,11 +4,14 @@ This module imports no torch, so an experiment is checked and planned at once.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from sgg.data.source import Source
+from sgg.features.settings import VisionConfig
 from sgg.metrics.names import METRICS, OPEN_IMAGES_METRICS
 from sgg.settings import Settings, choose
 
@@ -82,12 +85,15 @@ class EvaluationConfig(Settings):
     test: bool = True
     open_images: bool = False
     zero_shot: Path | None = None
+    batch_size: PositiveInt | None = None  # left out, as many images as keep the memory small
 
 
 class TrialSettings(Settings):
     """What an experiment may set for any of its trials."""
 
-    features: Literal["none"] = "none"
+    features: Literal["none", "cached", "live"] = "none"
+    vision: VisionConfig = Field(default_factory=VisionConfig)
+    validation_images: PositiveInt | None = None
     word_vectors: Path | None = None
     logit_module: Literal["none", "camodule"] = "none"
     objective: Literal["cross_entropy", "eicr"] = "cross_entropy"
@@ -106,8 +112,12 @@ class TrialConfig(TrialSettings):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if self.mode != "predcls":
-            raise ValueError(f"mode {self.mode} needs image features, and features is 'none'. Use mode 'predcls'.")
+        if self.features == "none" and self.mode != "predcls":
+            raise ValueError(f"mode {self.mode} needs image features, and features is 'none'. Use 'cached' or 'live'.")
+        if self.features != "none" and bool(self.vision.detector) == bool(self.vision.backbone):
+            raise ValueError(f"features '{self.features}' needs one of vision.detector and vision.backbone.")
+        if sum(map(bool, (self.vision.detector, self.vision.detections, self.vision.hf_detector))) > 1:
+            raise ValueError("give only one of vision.detector, vision.detections and vision.hf_detector.")
         if self.backbone == "transformer":
             _divides("model.hidden", self.model.hidden, self.model.heads, "model.heads")
         if self.backbone == "vctree":
@@ -120,6 +130,15 @@ class TrialConfig(TrialSettings):
                 f"({self.train.steps}), not {self.eicr.T:g}."
             )
         return self
+
+    @property
+    def source(self) -> Source:
+        return replace(Source.parse(self.data), validation_images=self.validation_images)
+
+    @property
+    def scored_splits(self) -> dict[str, Path | None]:
+        """Each with its list of zero-shot triplets, if one is given."""
+        return {"val": None} | ({"test": self.evaluation.zero_shot} if self.evaluation.test else {})
 
     @property
     def select_by(self) -> str:
@@ -153,6 +172,12 @@ class TrialConfig(TrialSettings):
 
         add("model", without=() if self.backbone == "transformer" else self.model.TRANSFORMER_ONLY)
         add("train", without=("log_every", "milestones"))
+        if self.validation_images:
+            used["validation_images"] = self.validation_images
+        if self.features != "none":
+            used |= {f"vision.{name}": value for name, value in self.vision.used(self.mode == "sgdet").items()}
+        if self.features == "live" and self.vision.detector:
+            del used["model.pair"]  # it is the width of the detector's box MLP
         used["train.select_by"] = self.select_by
         if self.train.schedule == "multistep":
             used["train.milestones"] = sorted(self.train.milestones)

@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -69,19 +70,29 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SGG_CACHE") or "~/.cache/sgg").expanduser().absolute()
 
 
-def fingerprint(path: Path) -> str:
-    """The hash of a file's content, remembered for as long as the file is untouched."""
+def fingerprint(*paths: Path) -> str:
+    """The hash of some files' content, remembered for as long as they are untouched."""
     try:
-        stat = path.stat()
-        state = [str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
+        stats = [path.stat() for path in paths]
+        state = [
+            [str(p.absolute()), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns]
+            for p, s in zip(paths, stats, strict=True)
+        ]
         memo = cache_folder() / "fingerprints" / digest(state)
         with suppress(OSError):
             return memo.read_text()
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
+        with ThreadPoolExecutor() as pool:
+            hashes = list(pool.map(_hash, paths))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    if time.time() - stat.st_ctime > 2:  # a younger file could change again within one tick of its timestamps
+        raise InputError(f"{error.filename}: {error.strerror}") from error
+    content = hashes[0] if len(hashes) == 1 else digest(hashes)
+    # A younger file could change again within one tick of its timestamps.
+    if all(time.time() - stat.st_ctime > 2 for stat in stats):
         with suppress(OSError), atomic(memo) as partial:
             partial.write_text(content)
     return content
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

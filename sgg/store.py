@@ -36,7 +36,7 @@ class MetricLog:
 
 class TrialFiles:
     def __init__(self, out: Path, run_key: str, key: str) -> None:
-        self.folder = out / "trials" / run_key
+        self.out, self.folder = out, out / "trials" / run_key
         self.config = self.folder / "config.json"
         self.environment = self.folder / "environment.json"
         self.log = MetricLog(self.folder / "metrics.jsonl")

@@ -1,4 +1,4 @@
-"""A trial's identity: its settings together with the content of the files that it reads."""
+"""What a trial reads, and its identity: its settings together with the content of those files."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,44 +7,103 @@ from typing import Self
 
 from sgg import CORE_VERSION
 from sgg.config import TrialConfig
-from sgg.data.source import Source
+from sgg.data.detections import OWN_DETECTIONS
+from sgg.data.images import survey
+from sgg.data.words import OWN_VECTORS
+from sgg.errors import InputError, some
+from sgg.features import cache
+from sgg.features.cache import ViewSet
+from sgg.features.settings import VisionConfig
 from sgg.files import digest, fingerprint
 
-
-def word_vectors_file(config: TrialConfig) -> Path | None:
-    return config.word_vectors or Source.parse(config.data).own_word_vectors()
-
-
-def input_files(config: TrialConfig) -> list[Path]:
-    named = word_vectors_file(config), _zero_shot_file(config)
-    return [*Source.parse(config.data).files().values(), *filter(None, named)]
+USUAL_ZERO_SHOT = "zeroshot_triplet.pytorch"  # the field's list for VG150
 
 
 @dataclass(frozen=True)
 class Trial:
     config: TrialConfig
-    data: str  # this and the next two are fingerprints
-    word_vectors: str | None
-    zero_shot: str | None
+    inputs: dict[str, str | None]  # fingerprints of what training reads
+    test_inputs: list[str | None]  # and of what only testing does
 
     @classmethod
     def of(cls, config: TrialConfig) -> Self:
-        vectors, listed = word_vectors_file(config), _zero_shot_file(config)
-        data = Source.parse(config.data).fingerprint()
-        return cls(config, data, fingerprint(vectors) if vectors else None, fingerprint(listed) if listed else None)
+        vectors, source = word_vectors_file(config), config.source
+        inputs = {"data": source.fingerprint(), "word_vectors": fingerprint(vectors) if vectors else None}
+        test_inputs: list[str | None] = [fingerprint(path) for path in _zero_shot_files(config)]
+        if config.features != "none":
+            inputs["images"] = digest(
+                [cache.VERSION, *(survey(source, split).fingerprint for split in ("train", "val"))]
+            )
+            inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
+            test_inputs += [survey(source, "test").fingerprint] if config.evaluation.test else []
+        return cls(config, inputs, test_inputs)
 
     @cached_property
     def run_key(self) -> str:
         """Names the training run: all that decides the weights. Trials that share it train once."""
-        return digest([CORE_VERSION, self.config.used(), self.data, self.word_vectors])
+        return digest([CORE_VERSION, self.config.used(), *self.inputs.values()])
 
     @cached_property
     def key(self) -> str:
         """Names the result: the run, and how it is evaluated."""
-        evaluation = self.config.evaluation.model_dump(exclude={"zero_shot"})
-        return digest([self.run_key, evaluation, self.zero_shot])
+        evaluation = self.config.evaluation.model_dump(exclude={"zero_shot", "batch_size"})
+        listed = bool(self.config.scored_splits.get("test"))
+        return digest([self.run_key, evaluation, [listed, *self.test_inputs] if self.test_inputs else None])
 
 
-def _zero_shot_file(config: TrialConfig) -> Path | None:
+def missing_inputs(config: TrialConfig) -> list[str]:
+    """The files that are not there. Images can be looked for only once the annotations are."""
+    annotations = list(config.source.files().values())
+    files = [*annotations, *filter(None, [word_vectors_file(config)]), *_zero_shot_files(config)]
+    images = []
+    if config.features != "none":
+        files += vision_of(config).files(config.mode == "sgdet")
+        if all(map(Path.is_file, annotations)):
+            images = [survey(config.source, split).absent for split in ("train", *config.scored_splits)]
+    return [str(path) for path in files if not path.is_file()] + [some(absent, 1) for absent in images if absent]
+
+
+def word_vectors_file(config: TrialConfig) -> Path | None:
+    return config.word_vectors or config.source.own(OWN_VECTORS)
+
+
+def usual_zero_shot_file(config: TrialConfig) -> Path | None:
+    """A list in the dataset's folder, which is scored beside the derived set."""
+    return config.source.own(USUAL_ZERO_SHOT)
+
+
+def vision_of(config: TrialConfig) -> VisionConfig:
+    """The settings, with the dataset's own detections where SGDet has no other source of boxes."""
+    vision = config.vision
+    if config.mode != "sgdet" or vision.detector or vision.detections or vision.hf_detector:
+        return vision
+    if own := config.source.own(OWN_DETECTIONS):
+        return vision.model_copy(update={"detections": own})
+    raise InputError("Mode sgdet with vision.backbone needs boxes. Set vision.detections or vision.hf_detector.")
+
+
+def view_set(config: TrialConfig, split: str, *, training: bool = False) -> ViewSet | None:
+    """The cached views that a split needs, if any."""
+    if config.features == "none" or (config.features, config.mode) == ("live", "predcls"):
+        return None
+    appearance = config.features == "cached" or bool(config.vision.backbone)
+    return ViewSet(config.source, vision_of(config), split, training, config.mode == "sgdet", appearance)
+
+
+def probe_set(config: TrialConfig) -> ViewSet | None:
+    """The views that the object classifier is fitted on, where one is needed."""
+    if config.mode == "predcls" or not config.vision.backbone:
+        return None
+    return ViewSet(config.source, config.vision, "train", training=True, detected=False, appearance=True)
+
+
+def view_sets(config: TrialConfig, *, trained: bool = False) -> list[ViewSet]:
+    """All that a trial waits for."""
+    training = [] if trained else [probe_set(config), view_set(config, "train", training=True)]
+    return list(filter(None, [*training, *(view_set(config, split) for split in config.scored_splits)]))
+
+
+def _zero_shot_files(config: TrialConfig) -> list[Path]:
     """A list describes the test split, so a trial that stops at validation ignores it."""
-    return config.evaluation.zero_shot if config.evaluation.test else None
+    listed = config.evaluation.zero_shot or usual_zero_shot_file(config)
+    return [listed] if listed and config.evaluation.test else []

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 
@@ -15,9 +14,27 @@ def private_cache(tmp_path_factory):
     os.environ["SGG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def lacking(what):
+    (pytest.fail if os.environ.get("SGG_REQUIRE_SHARED") else pytest.skip)(f"needs {what}")
+
+
 @pytest.fixture
-def real_data() -> Path:
-    if not (SHARED / "data" / "gqa200-mini").is_dir():
-        absent = pytest.fail if os.environ.get("SGG_REQUIRE_SHARED") else pytest.skip
-        absent("the real annotations in ../shared/data are not here")
-    return SHARED / "data"
+def real_data():
+    return SHARED / "data" if (SHARED / "data" / "gqa200-mini").is_dir() else lacking("the real data in ../shared/data")
+
+
+@pytest.fixture
+def golden_data():
+    folder = SHARED / "golden" / "data"
+    return folder if folder.is_dir() else lacking("the miniature datasets in ../shared/golden/data")
+
+
+@pytest.fixture
+def hub():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        for model in ("timm/resnet18.a1_in1k", "facebook/detr-resnet-50"):
+            hf_hub_download(model, "model.safetensors")
+    except Exception as error:
+        lacking(f"models from huggingface.co ({type(error).__name__})")

@@ -1,7 +1,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import torch
 import yaml
+from PIL import Image
+from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from orchestrator.cli import app
@@ -76,6 +80,26 @@ def write_gqa(root, train, test):
         }
         (root / f"GQA_200_{name}.json").write_text(json.dumps(content))
     return f"gqa200:{root}"
+
+
+def draw_images(folder, scenes):
+    """Seeded noise, of each scene's size."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, each in enumerate(scenes):
+        noise = np.random.default_rng(number).integers(0, 256, (6, 8, 3), np.uint8)
+        Image.fromarray(noise).resize(tuple(each.size)).save(folder / each.name)
+
+
+def write_detector(path, num_classes):
+    """The small golden detector as the reference saves one, with its 11 classes repeated to fill a vocabulary."""
+    weights = load_file(GOLDEN / "models" / "detector.weights.safetensors")
+    rows = [0, *(1 + label % 11 for label in range(num_classes - 1))]
+    for name in [name for name in weights if ".box.predictor." in name]:
+        weights[name] = weights[name].unflatten(0, (12, -1))[rows].flatten(0, 1)
+    weights["roi_heads.box.predictor.cls_score.bias"] += 3 * torch.arange(num_classes).le(11)  # so that some pass 0.01
+    path.parent.mkdir(exist_ok=True)
+    torch.save({"model": {f"module.{name}": value for name, value in weights.items()}, "iteration": 0}, path)
+    return path
 
 
 def edit_json(path, change):

@@ -26,5 +26,5 @@ def test_the_example_annotations_load(tmp_path):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "experiments.md").read_text()
+    page = "".join((ROOT / "docs" / name).read_text() for name in ("experiments.md", "features.md"))
     assert [key for key in SETTING_KEYS if f"`{key}`" not in page] == []

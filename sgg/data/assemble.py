@@ -22,13 +22,14 @@ class Part(NamedTuple):
 
     scenes: Scenes
     file: Path
-    images: Path
+    images: Sequence[Path]
 
 
 def assemble(
     classes: Sequence[str],
     predicates: Sequence[str],
     parts: dict[str, Part],
+    validation_images: int | None = None,
     *,
     synthetic: bool = False,
     caveat: str | None = None,
@@ -46,11 +47,15 @@ def assemble(
     if "train" not in parts:
         problems.append("there is no training file: predictions can be scored, but without zR")
     if "val" not in parts:
-        splits["train"], splits["val"] = _hold_out(splits["train"])
+        splits["train"], splits["val"] = _hold_out(splits["train"], validation_images)
+    elif validation_images:
+        raise InputError(f"validation_images is set, but {parts['val'].file} is this dataset's validation split.")
     return Dataset(
         classes=classes,
         predicates=predicates,
-        **splits,
+        train=splits["train"],
+        val=splits["val"],
+        test=splits["test"],
         image_folders={
             split: parts.get(split, parts.get("train", parts["test"])).images for split in ("train", "val", "test")
         },
@@ -58,6 +63,7 @@ def assemble(
         problems=problems,
         synthetic=synthetic,
         caveat=SYNTHETIC if synthetic else caveat,
+        labels_by_id={label: label for label in range(1, len(classes))},
     )
 
 
@@ -126,9 +132,15 @@ def _same_boxes(a: Scenes, i: int, b: Scenes, j: int) -> bool:
     return bool(first) and first == second
 
 
-def _hold_out(scenes: Scenes) -> tuple[Scenes, Scenes]:
+def held_out_count(images: int, asked: int | None) -> int:
+    if asked and asked >= images:
+        raise InputError(f"validation_images is {asked:,}, which leaves none of the {images:,} training images.")
+    return asked or min(MOST_HELD_OUT, max(images // 10, int(images > 1)))
+
+
+def _hold_out(scenes: Scenes, asked: int | None) -> tuple[Scenes, Scenes]:
     """Split off the images whose names hash lowest, so that the file's order has no say."""
-    count = min(MOST_HELD_OUT, max(len(scenes) // 10, int(len(scenes) > 1)))
+    count = held_out_count(len(scenes), asked)
     held = np.zeros(len(scenes), bool)
     held[np.argsort([hashlib.sha256(name.encode()).hexdigest() for name in scenes.names])[:count]] = True
     return scenes.take(~held), scenes.take(held)

@@ -2,43 +2,47 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sgg import ragged
-from sgg.data.scenes import Scenes
-
-SHORT_SIDE, LONG_SIDE = 600, 1000
 
 
 @dataclass(frozen=True)
 class Batch:
-    """It holds no relations, so no model can see which pairs are related."""
+    """It holds no relations, so no model can see which pairs are related. What a mode withholds is None."""
 
     counts: np.ndarray  # [B] objects in each image, at least 1; on the host, so that shapes never wait for a GPU
-    boxes: Tensor  # [N, 4] in the resized image
-    sizes: Tensor  # [N, 2] width and height of the resized image
-    labels: Tensor  # [N]
+    boxes: Tensor  # [N, 4] in the frame of `sgg.data.frame`
+    sizes: Tensor  # [N, 2] width and height of that frame
     places: Tensor  # [N] where each object sits in a flattened [B, L] grid
     present: Tensor  # [B, L] which places of that grid hold an object
 
-    @classmethod
-    def of(
-        cls, boxes: np.ndarray, sizes: np.ndarray, labels: np.ndarray, counts: np.ndarray, to: torch.device
-    ) -> Batch:
-        """From boxes that are already resized, and one size for each image."""
-        present = np.arange(counts.max()) < counts[:, None]
-        arrays = boxes, sizes[ragged.owners(counts)].astype(np.float32), labels, np.flatnonzero(present), present
-        return cls(counts, *(torch.from_numpy(array).to(to, non_blocking=True) for array in arrays))
+    labels: Tensor | None = None  # [N] in PredCls
+    logits: Tensor | None = None  # [N, C + 1] the detector's, in the other modes
+    targets: Tensor | None = None  # [N] the labels to learn, when those modes train; 0 for a stray detection
+    class_boxes: Tensor | None = None  # [N, C + 1, 4] each object's box for each class, when SGDet is evaluated
+    appearance: Tensor | None = None  # [N, width] with cached features
+    maps: Sequence[Any] = ()  # [B] each image's `FeatureMaps`, with live features
 
     @classmethod
-    def of_scenes(cls, scenes: Scenes, to: torch.device) -> Batch:
-        sizes = resized(scenes.sizes)
-        boxes = scenes.boxes * np.tile(sizes / scenes.sizes, 2)[scenes.box_images]
-        return cls.of(boxes.astype(np.float32), sizes, scenes.labels, scenes.box_counts, to)
+    def of(cls, counts: np.ndarray, boxes: np.ndarray, sizes: np.ndarray, **known: np.ndarray) -> Batch:
+        """On the host, from one size for each image and any of the optional tensors."""
+        present = np.arange(counts.max()) < counts[:, None]
+        arrays = boxes, sizes[ragged.owners(counts)].astype(np.float32), np.flatnonzero(present), present
+        optional: dict[str, Any] = {name: torch.from_numpy(array) for name, array in known.items()}
+        boxes_, sizes_, places, present_ = map(torch.from_numpy, arrays)
+        return cls(counts, boxes_, sizes_, places, present_, **optional)
+
+    def to(self, device: torch.device) -> Batch:
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        moved: dict[str, Any] = {name: value.to(device, non_blocking=True) for name, value in tensors.items()}
+        return replace(self, **moved)
 
     def pad(self, rows: Tensor) -> Tensor:
         """[N, ...] to [B, L, ...], with zeros in the empty places."""
@@ -48,10 +52,7 @@ class Batch:
     def unpad(self, grid: Tensor) -> Tensor:
         return grid.flatten(0, 1).index_select(0, self.places)
 
-
-def resized(sizes: np.ndarray) -> np.ndarray:
-    """The reference's input size for each (width, height): a shorter side of 600, unless the longer would pass 1000."""
-    sizes = sizes.astype(np.float64)
-    short, long = sizes.min(axis=1, keepdims=True), sizes.max(axis=1, keepdims=True)
-    side = np.where(long / short * SHORT_SIDE > LONG_SIDE, np.round(LONG_SIDE * short / long), SHORT_SIDE).clip(1)
-    return np.where(sizes == short, side, np.floor(side * long / short))
+    @property
+    def images(self) -> Tensor:
+        """[N] the image of each object."""
+        return self.places // self.present.shape[1]

@@ -1,6 +1,7 @@
 """COCO-style scene graphs: ROOT/{train,val,test}/_annotations.coco.json, with the images beside each file."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypeVar
 
@@ -66,17 +67,21 @@ def files(root: Path) -> dict[str, Path]:
     return {split: folder / FILE_NAME for split, folder in {**present, "test": root / "test"}.items() if folder}
 
 
-def load(root: Path) -> Dataset:
+def load(root: Path, validation_images: int | None) -> Dataset:
     paths = files(root)
     contents = {path: read_as(Annotations, path) for path in paths.values()}
     classes, labels = _vocabulary({path: file["categories"] for path, file in contents.items()})
     predicates, predicate_of = _vocabulary({path: file["rel_categories"] for path, file in contents.items()})
     parts = {
-        split: Part(_scenes(contents[path], path, labels, predicate_of), path, path.parent)
+        split: Part(_scenes(contents[path], path, labels, predicate_of), path, [path.parent])
         for split, path in paths.items()
     }
-    synthetic = any(isinstance(info := file.get("info"), dict) and info.get("synthetic") for file in contents.values())
-    return assemble(classes, predicates, parts, synthetic=synthetic)
+    info = contents[paths["test"]].get("info")
+    info = info if isinstance(info, dict) else {}
+    synthetic, caveat = bool(info.get("synthetic")), str(info.get("caveat") or "") or None
+    dataset = assemble(classes, predicates, parts, validation_images, synthetic=synthetic, caveat=caveat)
+    ids = [(image["id"], image["file_name"]) for file in contents.values() for image in file["images"]]
+    return replace(dataset, labels_by_id=labels, image_ids=ids)
 
 
 def _vocabulary(listed: Mapping[Path, Iterable[Category]]) -> tuple[list[str], dict[int, int]]:

@@ -40,13 +40,17 @@ def files(root: Path) -> dict[str, Path]:
     }
 
 
-def load(root: Path) -> Dataset:
+def load(root: Path, validation_images: int | None) -> Dataset:
     paths = files(root)
     vocabulary = read_as(Vocabulary, paths.pop("vocabulary"))
-    parts = {split: Part(_scenes(path), path, root / "images") for split, path in paths.items()}
+    parts = {split: Part(_scenes(path), path, [root / "images"]) for split, path in paths.items()}
     official = len(parts["test"].scenes) == OFFICIAL_TEST_ENTRIES
     return assemble(
-        vocabulary["ind_to_classes"], vocabulary["ind_to_predicates"], parts, caveat=None if official else RESPLIT
+        vocabulary["ind_to_classes"],
+        vocabulary["ind_to_predicates"],
+        parts,
+        validation_images,
+        caveat=None if official else RESPLIT,
     )
 
 

@@ -98,6 +98,10 @@ class Scenes:
             relation_offsets,
         )
 
+    def with_relations(self, kept: np.ndarray) -> Scenes:
+        offsets = ragged.offsets_of(kept)[self.relation_offsets]
+        return replace(self, relations=self.relations[kept], relation_offsets=offsets)
+
     def usable(self) -> Scenes:
         """The same images as a model gets them: without boxes that have no area, or relations on those."""
         kept = has_area(self.boxes)
@@ -110,9 +114,8 @@ class Scenes:
             boxes=self.boxes[kept],
             labels=self.labels[kept],
             box_offsets=box_offsets,
-            relations=np.column_stack([ends, self.relations[:, 2]])[related],
-            relation_offsets=ragged.offsets_of(related)[self.relation_offsets],
-        )
+            relations=np.column_stack([ends, self.relations[:, 2]]),
+        ).with_relations(related)
 
 
 @dataclass(frozen=True)
@@ -122,15 +125,23 @@ class Dataset:
     train: Scenes
     val: Scenes
     test: Scenes
-    image_folders: dict[str, Path]  # by split
+    image_folders: dict[str, Sequence[Path]]  # for each split, where its images may be
     left_out: frozenset[str]  # test images that cannot be scored
     problems: Sequence[str]  # flaws that training survives
     synthetic: bool
     caveat: str | None  # what any report of its scores has to say
+    labels_by_id: dict[int, int]  # from the category ids of its files
+    image_ids: Sequence[tuple[int | str, str]] = ()  # id and file name, where an id is not the name's stem
+    bias_scenes: Scenes | None = None  # what the frequency bias counts, where that is not `train`
 
     @property
     def splits(self) -> dict[str, Scenes]:
         return {"train": self.train, "val": self.val, "test": self.test}
+
+    def image_file(self, split: str, name: str) -> Path:
+        """Where the image is or, if it is absent, the last place in which it was looked for."""
+        paths = [folder / name for folder in self.image_folders[split]]
+        return next(filter(Path.is_file, paths), paths[-1])
 
 
 def triplet_codes(triplets: np.ndarray) -> np.ndarray:

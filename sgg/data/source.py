@@ -6,21 +6,21 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
-from sgg.data import coco, gqa200, toy
+from sgg.data import coco, gqa200, oiv6, toy, vg150
 from sgg.data.scenes import Dataset
-from sgg.data.words import OWN_VECTORS
 from sgg.errors import InputError, some
 from sgg.files import digest, fingerprint
 from sgg.settings import choose
 
-# Each has files(root) and load(root). The toy data's "path" is its number of images.
-FORMATS = {"gqa200": gqa200, "coco": coco, "toy": coco}
+# Each has files and load. The toy data's "path" is its number of images.
+FORMATS = {"vg150": vg150, "gqa200": gqa200, "oiv6": oiv6, "coco": coco, "toy": coco}
 
 
 @dataclass(frozen=True)
 class Source:
     format: str
     path: str
+    validation_images: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -54,8 +54,9 @@ class Source:
         """The annotation files that it needs, by role."""
         return FORMATS[self.format].files(self.root)
 
-    def own_word_vectors(self) -> Path | None:
-        return path if (path := self.root / OWN_VECTORS).is_file() else None
+    def own(self, name: str) -> Path | None:
+        """A file that the dataset's folder may hold."""
+        return path if (path := self.root / name).is_file() else None
 
     def fingerprint(self) -> str:
         return digest({role: fingerprint(path) for role, path in self.files().items()})
@@ -66,6 +67,6 @@ class Source:
         return _load(self, self.fingerprint())
 
 
-@lru_cache(maxsize=1)  # a worker usually runs many trials on one dataset
+@lru_cache(maxsize=3)  # a worker runs many trials on the same few datasets
 def _load(source: Source, _content: str) -> Dataset:
-    return FORMATS[source.format].load(source.root)
+    return FORMATS[source.format].load(source.root, source.validation_images)

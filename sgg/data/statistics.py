@@ -19,6 +19,7 @@ class Statistics:
     scenes: Scenes
     num_classes: int
     num_predicates: int
+    bias_scenes: Scenes | None = None  # what the frequency bias counts, if not `scenes`
 
     @cached_property
     def objects(self) -> np.ndarray:
@@ -42,15 +43,16 @@ class Statistics:
     @cached_property
     def frequency_bias(self) -> np.ndarray:
         """[C + 1, C + 1, P + 1] ln(p(predicate | classes) + 0.001), with background counted as the reference does."""
-        counts = _tally(self.scenes.triplets, (self.num_classes, self.num_classes, self.num_predicates))
-        counts[..., 0] = 1 + self._touching_pairs()
+        scenes = self.scenes if self.bias_scenes is None else self.bias_scenes
+        counts = _tally(scenes.triplets, (self.num_classes, self.num_classes, self.num_predicates))
+        counts[..., 0] = 1 + self._touching_pairs(scenes)
         return np.log(counts / counts.sum(axis=2, keepdims=True) + 1e-3).astype(np.float32)
 
-    def _touching_pairs(self) -> np.ndarray:
+    def _touching_pairs(self, split: Scenes) -> np.ndarray:
         """Ordered pairs of boxes that intersect, related or not; in an image that has none, all its pairs."""
         counts = np.zeros_like(self.pairs)
-        for images in ragged.runs(self.scenes.box_counts**2, PAIRS_AT_ONCE):
-            scenes = self.scenes.take(images)
+        for images in ragged.runs(split.box_counts**2, PAIRS_AT_ONCE):
+            scenes = split.take(images)
             pairs = ragged.ordered_pairs(scenes.box_counts)
             touching = has_area(meet(scenes.boxes[pairs[:, 0]], scenes.boxes[pairs[:, 1]]))
             image = scenes.box_images[pairs[:, 0]]

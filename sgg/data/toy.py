@@ -10,16 +10,18 @@ import tempfile
 from contextlib import suppress
 from itertools import permutations, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sgg.boxes import area, intersection
 from sgg.data import coco
+from sgg.data.detections import OWN_DETECTIONS
 from sgg.data.scenes import BACKGROUND, Scene
 from sgg.data.words import OWN_VECTORS
 from sgg.files import cache_folder
 
-VERSION = 1  # names the cached copy: raise it with any change to the scenes
+VERSION = 2  # names the cached copy: raise it with any change to the scenes
 DEFAULT_IMAGES, FEWEST_IMAGES, MOST_IMAGES = 1000, 20, 200_000
 WIDTH, HEIGHT = 192, 144
 VECTOR_WIDTH = 16
@@ -57,9 +59,10 @@ def folder(images: int) -> Path:
 
 
 def write(root: Path, images: int, seed: int = 0) -> None:
-    """Write 60% of the images for training, 15% for validation and 25% for test, and the word vectors."""
+    """Write 60% of the images for training, 15% for validation and 25% for test, detections and word vectors."""
     random = np.random.default_rng(seed)
     scenes = [_scene(f"toy-{number:06d}.png", random) for number in range(images)]
+    detections = []
     first, second = round(0.6 * images), round(0.75 * images)
     for split, part in {"train": scenes[:first], "val": scenes[first:second], "test": scenes[second:]}.items():
         (root / split).mkdir(parents=True)
@@ -68,7 +71,8 @@ def write(root: Path, images: int, seed: int = 0) -> None:
             json.dumps({"info": info, **coco.document(part, CLASSES, PREDICATES)})
         )
         for scene in part:
-            _draw(scene, root / split / scene.name)
+            detections += _detect(scene.name, _draw(scene, root / split / scene.name))
+    (root / OWN_DETECTIONS).write_text(json.dumps(detections))
     meaning = {word: random.normal(size=VECTOR_WIDTH) for word in (*COLOURS, *SHAPES)}
     vectors = [0.35 * (meaning[c] + meaning[s] + 0.5 * random.normal(size=VECTOR_WIDTH)) for c, s in KINDS]
     lines = [" ".join([name, *map("{:.4f}".format, row)]) for name, row in zip(CLASSES[1:], vectors, strict=True)]
@@ -112,7 +116,7 @@ def _predicate(
     return "above" if down > 0 else "below"
 
 
-def _draw(scene: Scene, path: Path) -> None:
+def _draw(scene: Scene, path: Path) -> np.ndarray:
     from PIL import Image, ImageDraw
 
     image = Image.new("RGB", (WIDTH, HEIGHT), "#f4f1ea")
@@ -124,3 +128,19 @@ def _draw(scene: Scene, path: Path) -> None:
         else:
             (canvas.ellipse if shape == "disc" else canvas.rectangle)((x1, y1, x2, y2), COLOURS[colour], "black")
     image.save(path, compress_level=1)
+    return np.array(image)
+
+
+def _detect(name: str, pixels: np.ndarray) -> list[dict[str, Any]]:
+    """A detector that sees only pixels: each patch of one colour is a box. Overlaps make it miss and split shapes."""
+    from scipy import ndimage
+
+    found = []
+    for colour in COLOURS.values():
+        patches, _ = ndimage.label((pixels == list(bytes.fromhex(colour[1:]))).all(axis=2))
+        for patch, (rows, columns) in enumerate(ndimage.find_objects(patches), 1):
+            filled = patches[rows, columns] == patch
+            if filled.sum() >= 10:
+                bbox = [columns.start - 1, rows.start - 1, filled.shape[1] + 1, filled.shape[0] + 1]  # with the outline
+                found.append({"file_name": name, "bbox": bbox, "score": round(min(1.0, 2 * filled.mean()), 3)})
+    return found

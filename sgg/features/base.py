@@ -9,11 +9,17 @@ from sgg.data.batch import Batch
 
 class Features(nn.Module, ABC):
     object_width: int
+    pair_width: int
+    pairs_at_once = 4096  # in inference
 
     @abstractmethod
     def objects(self, batch: Batch) -> Tensor:
         """[N, object_width] the appearance of each object."""
 
+    def prepare(self, visual: Tensor) -> Tensor:
+        """What `pairs` needs of each object, worked out once for the batch."""
+        return visual
+
     @abstractmethod
-    def pairs(self, batch: Batch, pairs: Tensor) -> Tensor:
-        """[M, pair width] what the reference calls the union feature."""
+    def pairs(self, batch: Batch, prepared: Tensor, pairs: Tensor) -> Tensor:
+        """[M, pair_width] what the reference calls the union feature. Pairs come image by image."""

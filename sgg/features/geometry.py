@@ -8,6 +8,7 @@ from sgg.features.base import Features
 
 BOX_GEOMETRY = 9
 PAIR_GEOMETRY = 23
+SMALLEST = 0.01  # pixels; a detected box can shrink to nothing
 
 
 def sides(boxes: Tensor) -> Tensor:
@@ -17,7 +18,7 @@ def sides(boxes: Tensor) -> Tensor:
 def overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The area that two boxes share, and their IoU. Leading axes broadcast."""
     shared = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2]) + 1).clamp(min=0).prod(-1)
-    return shared, shared / (sides(a).prod(-1) + sides(b).prod(-1) - shared)
+    return shared, shared / (sides(a).prod(-1) + sides(b).prod(-1) - shared).clamp(min=SMALLEST)
 
 
 def box_geometry(batch: Batch) -> Tensor:
@@ -30,7 +31,7 @@ def pair_geometry(batch: Batch, pairs: Tensor) -> Tensor:
     """[M, 23] how a subject lies to its object. Every entry is of the order of 1."""
     subject, object_ = batch.boxes[pairs[:, 0]], batch.boxes[pairs[:, 1]]
     image = batch.sizes[pairs[:, 0]]
-    subject_size, object_size = sides(subject), sides(object_)
+    subject_size, object_size = sides(subject).clamp(min=SMALLEST), sides(object_).clamp(min=SMALLEST)
     shift = subject[:, :2] + subject_size / 2 - object_[:, :2] - object_size / 2
     shared, iou = overlap(subject, object_)
     parts = [
@@ -55,6 +56,7 @@ class GeometryFeatures(Features):
 
     def __init__(self, pair_width: int, hidden: int = 64) -> None:
         super().__init__()
+        self.pair_width = pair_width
         self.layout = nn.Sequential(
             nn.Linear(PAIR_GEOMETRY, hidden), nn.ReLU(), nn.Linear(hidden, pair_width), nn.ReLU()
         )
@@ -62,5 +64,5 @@ class GeometryFeatures(Features):
     def objects(self, batch: Batch) -> Tensor:
         return batch.boxes[:, :0]
 
-    def pairs(self, batch: Batch, pairs: Tensor) -> Tensor:
+    def pairs(self, batch: Batch, prepared: Tensor, pairs: Tensor) -> Tensor:
         return self.layout(pair_geometry(batch, pairs))

@@ -17,10 +17,10 @@ class Distributions(NamedTuple):
     def of(cls, counts: Statistics) -> Self:
         objects, pairs, predicates = counts.objects, counts.pairs, counts.predicates[1:]
         return cls(
-            objects / objects.sum(),
+            objects / max(objects.sum(), 1),
             (pairs + pairs.T) / (objects[:, None] + objects).clip(1),
-            pairs / pairs.sum(),
-            predicates / predicates.sum(),
+            pairs / max(pairs.sum(), 1),
+            predicates / max(predicates.sum(), 1),
         )
 
 

@@ -19,11 +19,13 @@ NORM_MOMENTUM = 0.001
 
 class Context(NamedTuple):
     edges: Tensor  # [N, H]
+    labels: Tensor  # [N] those that the model commits to, which select its embeddings and frequency bias
+    object_logits: Tensor | None = None  # [N, C + 1] except in PredCls
     link_logits: Tensor | None = None  # [B, L, L] whether two objects are related, if the backbone learns that
 
 
 class Backbone(nn.Module, ABC):
-    """`word_vectors` [C + 1, width] start both label tables."""
+    """`word_vectors` [C + 1, width] start the label tables. One that `classifies` labels objects itself."""
 
     def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int, position: nn.Module) -> None:
         super().__init__()
@@ -33,8 +35,14 @@ class Backbone(nn.Module, ABC):
         self.object_input_width = visual_width + word_vectors.shape[1] + POSITION_WIDTH
         self.edge_input_width = visual_width + word_vectors.shape[1] + hidden
 
+    def embedded(self, batch: Batch) -> Tensor:
+        """Each object's label embedding, or its mean under the detector's distribution."""
+        if batch.logits is None:
+            return self.object_embedding(batch.labels)
+        return batch.logits.softmax(dim=1) @ self.object_embedding.weight
+
     def object_input(self, batch: Batch, visual: Tensor) -> Tensor:
-        return torch.cat([visual, self.object_embedding(batch.labels), self.position(box_geometry(batch))], dim=1)
+        return torch.cat([visual, self.embedded(batch), self.position(box_geometry(batch))], dim=1)
 
     @abstractmethod
     def forward(self, batch: Batch, visual: Tensor) -> Context: ...

@@ -8,20 +8,31 @@ from torch.nn.utils.rnn import PackedSequence
 from sgg import ragged
 from sgg.data.batch import Batch
 from sgg.models.backbone import Backbone, Context, normalised_position
+from sgg.models.decoders import SequenceDecoder
+from sgg.models.labels import final_labels
 
 
 class Motifs(Backbone):
-    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int) -> None:
+    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int, *, classifies: bool) -> None:
         super().__init__(word_vectors, visual_width, hidden, normalised_position())
         self.object_encoder = SequenceEncoder(self.object_input_width, hidden)
         self.edge_encoder = SequenceEncoder(self.edge_input_width, hidden)
+        self.decoder = SequenceDecoder(word_vectors, self.object_input_width + hidden, hidden) if classifies else None
 
     def forward(self, batch: Batch, visual: Tensor) -> Context:
         order, active = _packed_order(batch)
-        context = self.object_encoder(self.object_input(batch, visual).index_select(0, order), active)
-        known = torch.cat([self.edge_embedding(batch.labels), visual], dim=1).index_select(0, order)
+        back, objects = order.argsort(), self.object_input(batch, visual).index_select(0, order)
+        context = self.object_encoder(objects, active)
+        labels, logits = batch.labels, None
+        if self.decoder:
+            taught = None if batch.targets is None else batch.targets[order]
+            decoded = self.decoder(torch.cat([objects, context], dim=1), active.tolist(), taught)
+            logits, labels = (each.index_select(0, back) for each in decoded)
+            labels = labels if self.training else final_labels(logits, batch)
+        assert labels is not None
+        known = torch.cat([self.edge_embedding(labels), visual], dim=1).index_select(0, order)
         edges = self.edge_encoder(torch.cat([known, context], dim=1), active)
-        return Context(edges.index_select(0, order.argsort()))
+        return Context(edges.index_select(0, back), labels, logits)
 
 
 class SequenceEncoder(nn.Module):

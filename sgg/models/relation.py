@@ -7,7 +7,7 @@ from torch.nn.functional import embedding
 
 from sgg.data.batch import Batch
 from sgg.features.base import Features
-from sgg.models.backbone import Backbone
+from sgg.models.backbone import Backbone, Context
 from sgg.models.pair_head import PairHead
 
 
@@ -15,8 +15,9 @@ class Encoded(NamedTuple):
     """All that a model computes once for a batch, whichever pairs it is then asked about."""
 
     batch: Batch
-    terms: list[tuple[Tensor, Tensor]]
-    link_logits: Tensor | None
+    context: Context
+    terms: list[tuple[Tensor, Tensor]]  # for the head
+    prepared: Tensor  # for the pair features
 
 
 class RelationModel(nn.Module):
@@ -34,14 +35,20 @@ class RelationModel(nn.Module):
         self.features, self.backbone, self.head = features, backbone, head
         self.frequency_bias, self.logit_module = frequency_bias, logit_module
 
+    @property
+    def num_predicates(self) -> int:
+        """Without background."""
+        return self.head.classify.out_features - 1
+
     def encode(self, batch: Batch) -> Encoded:
-        context = self.backbone(batch, self.features.objects(batch))
-        return Encoded(batch, self.head.terms(context.edges), context.link_logits)
+        visual = self.features.objects(batch)
+        context = self.backbone(batch, visual)
+        return Encoded(batch, context, self.head.terms(context.edges), self.features.prepare(visual))
 
     def forward(self, encoded: Encoded, pairs: Tensor) -> Tensor:
         """[M, P + 1] float32 logits for pairs [M, 2] of the batch's objects."""
-        logits = self.head(encoded.terms, pairs, self.features.pairs(encoded.batch, pairs)).float()
-        classes = encoded.batch.labels[pairs]
+        logits = self.head(encoded.terms, pairs, self.features.pairs(encoded.batch, encoded.prepared, pairs)).float()
+        classes = encoded.context.labels[pairs]
         if self.frequency_bias is not None:
             rows = classes[:, 0] * len(self.frequency_bias) + classes[:, 1]
             logits = logits + embedding(rows, self.frequency_bias.flatten(0, 1))

@@ -7,6 +7,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from sgg.data.batch import Batch
 from sgg.features.geometry import BOX_GEOMETRY
 from sgg.models.backbone import POSITION_WIDTH, Backbone, Context
+from sgg.models.labels import final_labels
 
 
 class Transformer(Backbone):
@@ -16,6 +17,7 @@ class Transformer(Backbone):
         visual_width: int,
         hidden: int,
         *,
+        classifies: bool,
         heads: int,
         feed_forward: int,
         object_layers: int,
@@ -34,10 +36,15 @@ class Transformer(Backbone):
 
         self.object_encoder = encoder(self.object_input_width, object_layers)
         self.edge_encoder = encoder(self.edge_input_width, edge_layers)
+        self.classify = nn.Linear(hidden, len(word_vectors)) if classifies else None
 
     def forward(self, batch: Batch, visual: Tensor) -> Context:
         context = self.object_encoder(self.object_input(batch, visual), batch)
-        return Context(self.edge_encoder(torch.cat([visual, context, self.edge_embedding(batch.labels)], 1), batch))
+        logits = self.classify(context) if self.classify else None
+        labels = batch.labels if logits is None else final_labels(logits, batch)
+        assert labels is not None
+        edges = self.edge_encoder(torch.cat([visual, context, self.edge_embedding(labels)], dim=1), batch)
+        return Context(edges, labels, logits)
 
 
 class EncoderLayer(nn.Module):

@@ -42,7 +42,7 @@ class Upward(nn.Module):
             write, read, *forget, candidate, carry = _activate(gates, self.width)
             left, right = cells.unbind(1)
             cell = (write * candidate).addcmul(forget[0], left).addcmul(forget[1], right)
-            outputs.append(_highway(cell, read, carry, highways[level]))
+            outputs.append(highway(cell, read, carry, highways[level]))
             state, slots = torch.cat([outputs[-1], cell], dim=1), levels.child_slots[level]
         return torch.cat(outputs[::-1])
 
@@ -59,16 +59,21 @@ class Downward(nn.Module):
     def forward(self, nodes: Tensor, levels: Levels) -> Tensor:
         inputs = (self.input(nodes) + self.parent.bias).split(levels.sizes)
         highways = self.highway(nodes).split(levels.sizes)
-        weight = self.parent.weight.T
         outputs = []
         hidden = cell = nodes.new_zeros(1, self.width)
         for level, parents in enumerate(levels.parents):
-            gates = torch.addmm(inputs[level], hidden.index_select(0, parents), weight)
-            write, read, forget, candidate, carry = _activate(gates, self.width)
-            cell = (write * candidate).addcmul(forget, cell.index_select(0, parents))
-            hidden = _highway(cell, read, carry, highways[level])
+            hidden, cell = self.step(inputs[level], highways[level], hidden, cell, parents)
             outputs.append(hidden)
         return torch.cat(outputs)
+
+    def step(
+        self, gates: Tensor, shortcut: Tensor, hidden: Tensor, cell: Tensor, parents: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A level's states, from its input's terms (all biases included) and the states of the level above."""
+        gates = torch.addmm(gates, hidden.index_select(0, parents), self.parent.weight.T)
+        write, read, forget, candidate, carry = _activate(gates, self.width)
+        cell = (write * candidate).addcmul(forget, cell.index_select(0, parents))
+        return highway(cell, read, carry, shortcut), cell
 
 
 def _activate(gates: Tensor, width: int) -> tuple[Tensor, ...]:
@@ -77,7 +82,7 @@ def _activate(gates: Tensor, width: int) -> tuple[Tensor, ...]:
     return *others[0].sigmoid().split(width, dim=1), candidate.tanh(), carry.sigmoid()
 
 
-def _highway(cell: Tensor, read: Tensor, carry: Tensor, shortcut: Tensor) -> Tensor:
+def highway(cell: Tensor, read: Tensor, carry: Tensor, shortcut: Tensor) -> Tensor:
     return torch.lerp(shortcut.float(), read * cell.tanh(), carry)
 
 

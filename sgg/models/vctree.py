@@ -7,6 +7,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from sgg.data.batch import Batch
 from sgg.features.geometry import BOX_GEOMETRY, box_geometry, overlap
 from sgg.models.backbone import NORM_MOMENTUM, Backbone, Context, normalised_position
+from sgg.models.decoders import TreeDecoder
+from sgg.models.labels import best_foreground
 from sgg.models.tree_lstm import TreeLSTM
 from sgg.models.trees import Levels, grow_trees
 
@@ -15,20 +17,29 @@ AREA_UNIT = 1024**2
 
 
 class VCTree(Backbone):
-    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int, frequency_bias: Tensor) -> None:
+    def __init__(
+        self, word_vectors: Tensor, visual_width: int, hidden: int, frequency_bias: Tensor, *, classifies: bool
+    ) -> None:
         super().__init__(word_vectors, visual_width, hidden, normalised_position())
         self.links = LinkScorer(visual_width, word_vectors.shape[1], hidden, frequency_bias)
         self.object_encoder = TreeLSTM(self.object_input_width, hidden)
         self.edge_encoder = TreeLSTM(self.edge_input_width, hidden)
+        self.decoder = TreeDecoder(word_vectors, self.object_input_width + hidden, hidden) if classifies else None
 
     def forward(self, batch: Batch, visual: Tensor) -> Context:
-        link_logits = self.links(batch, visual.detach(), self.object_embedding(batch.labels).detach())
+        link_logits = self.links(batch, visual.detach(), self.embedded(batch).detach())
         scores = link_logits.detach().sigmoid().nan_to_num().cpu().numpy()  # a NaN is left for the loss to report
         levels = Levels.of(grow_trees(scores, batch.counts), visual.device)
-        context = self.object_encoder(self.object_input(batch, visual).index_select(0, levels.order), levels)
-        known = torch.cat([self.edge_embedding(batch.labels), visual], dim=1).index_select(0, levels.order)
+        objects = self.object_input(batch, visual).index_select(0, levels.order)
+        context = self.object_encoder(objects, levels)
+        labels, logits = batch.labels, None
+        if self.decoder:
+            logits = self.decoder(torch.cat([objects, context], dim=1), levels).index_select(0, levels.inverse)
+            labels = best_foreground(logits)  # as in the reference, late NMS comes only after the predicates
+        assert labels is not None
+        known = torch.cat([self.edge_embedding(labels), visual], dim=1).index_select(0, levels.order)
         edges = self.edge_encoder(torch.cat([known, context], dim=1), levels)
-        return Context(edges.index_select(0, levels.inverse), link_logits)
+        return Context(edges.index_select(0, levels.inverse), labels, logits, link_logits)
 
 
 class LinkScorer(nn.Module):
@@ -56,12 +67,20 @@ class LinkScorer(nn.Module):
         parts = self.visual(visual), self.label(embedded), self.box(box_geometry(batch)), self.overlap(_crowding(batch))
         nodes = self.node(torch.cat(parts, dim=1)).relu()
         column, row = batch.pad(self.column(nodes).relu()), batch.pad(self.row(nodes).relu())
-        labels = batch.pad(batch.labels)
-        class_pairs = labels[:, :, None] * len(self.prior) + labels[:, None]
-        prior = self.prior.flatten().index_select(0, class_pairs.flatten()).view_as(class_pairs)
+        prior = self._class_prior(batch)
         on_product, on_column, on_row, on_prior = self.gate.weight[0].split(row.shape[2])
         looks = (row * on_product + on_column) @ column.mT + (row @ on_row)[..., None]
         return (looks + on_prior * prior + self.gate.bias).sigmoid() * prior
+
+    def _class_prior(self, batch: Batch) -> Tensor:
+        if batch.labels is not None:
+            labels = batch.pad(batch.labels)
+            class_pairs = labels[:, :, None] * len(self.prior) + labels[:, None]
+            return self.prior.flatten().index_select(0, class_pairs.flatten()).view_as(class_pairs)
+        assert batch.logits is not None
+        with torch.autocast(self.prior.device.type, enabled=False):  # its entries are in the hundreds
+            beliefs = batch.logits.softmax(dim=1)
+            return batch.pad(beliefs @ self.prior) @ batch.pad(beliefs).mT
 
 
 def link_loss(link_logits: Tensor, batch: Batch, pairs: Tensor) -> Tensor:
@@ -77,8 +96,9 @@ def link_loss(link_logits: Tensor, batch: Batch, pairs: Tensor) -> Tensor:
 
 def _crowding(batch: Batch) -> Tensor:
     """[N, 6] how much each box overlaps those of its image, itself included."""
-    others = batch.places // batch.present.shape[1]
+    others = batch.images
     shared, iou = overlap(batch.boxes[:, None], batch.pad(batch.boxes)[others])
     count, area, iou = ((each * batch.present[others]).sum(dim=1) for each in (shared.sign(), shared / AREA_UNIT, iou))
+    count = count.clamp(min=1)  # a detected box can shrink to nothing, and then does not even meet itself
     own_area = (batch.boxes[:, 2:] - batch.boxes[:, :2]).prod(dim=1) / AREA_UNIT
     return torch.stack([count, area, iou, area / count, iou / count, own_area], dim=1)

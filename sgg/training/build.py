@@ -6,7 +6,12 @@ from torch import Tensor, nn
 
 from sgg.config import TrialConfig
 from sgg.data.statistics import Statistics
+from sgg.features.base import Features
+from sgg.features.cached import CachedFeatures
+from sgg.features.extract import load_extractor
+from sgg.features.faster_rcnn import FasterRCNN
 from sgg.features.geometry import GeometryFeatures
+from sgg.features.live import LiveFeatures
 from sgg.methods.camodule import CAModule
 from sgg.methods.distributions import Distributions, infer_pairs, similarity
 from sgg.methods.eicr import EICR
@@ -20,39 +25,41 @@ from sgg.models.vctree import VCTree
 
 DEFAULT_EMBEDDING = 200
 NORM_WINDOWS = 20
+TIMM_LIVE_CHANNELS = 64
 
 
 def build_model(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> RelationModel:
     """The logit module is made last, so that with one seed every method starts from the same relation model."""
     torch.manual_seed(config.seed)
     sizes = config.model
-    features = GeometryFeatures(sizes.pair)
+    features = _features(config, counts.num_classes)
     backbone = build_backbone(config, counts, _label_embedding(config, counts, vectors), features.object_width)
-    head = build_head(config, counts)
+    head = build_head(config, counts, features.pair_width)
     bias = None
     if sizes.frequency_bias != "none":
         bias = nn.Parameter(torch.tensor(counts.frequency_bias), requires_grad=sizes.frequency_bias == "trained")
     model = RelationModel(features, backbone, head, bias, _logit_module(config, counts, vectors))
     for module in model.modules():
         # The reference's momentum needs some 20,000 steps to forget its starting statistics. Shorter runs get more.
-        if isinstance(module, nn.BatchNorm1d) and module.momentum:
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.momentum:
             module.momentum = min(1, max(module.momentum, NORM_WINDOWS / config.train.steps))
     return model
 
 
 def build_backbone(config: TrialConfig, counts: Statistics, embedding: Tensor, visual_width: int) -> Backbone:
-    shared = embedding, visual_width, config.model.hidden
+    shared, classifies = (embedding, visual_width, config.model.hidden), config.mode != "predcls"
     match config.backbone:
         case "motifs":
-            return Motifs(*shared)
+            return Motifs(*shared, classifies=classifies)
         case "vctree":
-            return VCTree(*shared, torch.from_numpy(counts.frequency_bias))
+            return VCTree(*shared, torch.from_numpy(counts.frequency_bias), classifies=classifies)
         case "transformer":
-            return Transformer(*shared, **config.model.model_dump(include=set(config.model.TRANSFORMER_ONLY)))
+            sizes = config.model.model_dump(include=set(config.model.TRANSFORMER_ONLY))
+            return Transformer(*shared, classifies=classifies, **sizes)
 
 
-def build_head(config: TrialConfig, counts: Statistics) -> PairHead:
-    shape = config.model.hidden, config.model.pair, counts.num_predicates
+def build_head(config: TrialConfig, counts: Statistics, pair_width: int) -> PairHead:
+    shape = config.model.hidden, pair_width, counts.num_predicates
     return PairHead(*shape, rectified=config.backbone == "vctree", direct=config.backbone == "transformer")
 
 
@@ -60,6 +67,20 @@ def build_objective(config: TrialConfig, counts: Statistics) -> Objective:
     if config.objective == "cross_entropy":
         return CrossEntropy()
     return EICR(counts.predicates, curriculum_steps=config.curriculum_steps, **config.eicr.model_dump(exclude={"T"}))
+
+
+def _features(config: TrialConfig, num_classes: int) -> Features:
+    if config.features == "none":
+        return GeometryFeatures(config.model.pair)
+    extractor = load_extractor(config.vision, num_classes, weights=False)
+    if config.features == "cached":
+        return CachedFeatures(extractor.width, config.model.pair)
+    if not isinstance(extractor, FasterRCNN):
+        return LiveFeatures(extractor.channels, TIMM_LIVE_CHANNELS, config.model.pair, pyramid=False)
+    features = LiveFeatures(extractor.channels, extractor.channels[0], extractor.width, pyramid=True)
+    for mlp in (features.box_mlp, features.union_mlp):
+        mlp.load_state_dict(extractor.mlp.state_dict())
+    return features
 
 
 def _label_embedding(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> Tensor:

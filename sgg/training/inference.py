@@ -6,40 +6,76 @@ import numpy as np
 import torch
 
 from sgg import ragged
-from sgg.data.batch import Batch
+from sgg.config import EvaluationConfig
 from sgg.data.scenes import Scenes
+from sgg.features.views import Views
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
 from sgg.metrics.ranking import Predictions
+from sgg.models.labels import final_labels
 from sgg.models.relation import RelationModel
 from sgg.training.device import Hardware
-from sgg.training.inputs import Inputs
 
-PAIRS_AT_ONCE = 4096
+LIVE_BATCH_SIZE = 4  # each image's feature maps take some 40 MB
 
 
-def evaluate(model: RelationModel, inputs: Inputs, split: str, hardware: Hardware, *, open_images: bool) -> Summary:
-    scenes, num_predicates = inputs.dataset.splits[split], len(inputs.dataset.predicates) - 1
-    evaluator = Evaluator(scenes, num_predicates, inputs.zero_shot[split], open_images=open_images)
-    for predictions in predict(model, scenes, num_predicates, hardware):
+def evaluate(
+    model: RelationModel,
+    views: Views,
+    truth: Scenes,
+    zero_shot: np.ndarray,
+    settings: EvaluationConfig,
+    hardware: Hardware,
+) -> Summary:
+    """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label."""
+    evaluator = Evaluator(truth, model.num_predicates, zero_shot, open_images=settings.open_images)
+    correct = 0
+    for predictions in predict(model, views, hardware, settings.batch_size):
         evaluator.add(predictions)
-    return evaluator.summary()
+        if views.mode == "sgcls":
+            correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
+    summary = evaluator.summary()
+    if views.mode == "sgcls":
+        summary.scores["object_accuracy"] = 100 * correct / len(views.scenes.labels)
+    return summary
+
+
+def predict(
+    model: RelationModel, views: Views, hardware: Hardware, batch_size: int | None = None
+) -> Iterator[Predictions]:
+    """Every ordered pair of each image that has an object. Images of like size share a batch, which saves padding."""
+    model.eval()
+    by_size = np.argsort(views.counts, kind="stable")
+    by_size = by_size[views.counts[by_size] > 0]
+    most = batch_size or (LIVE_BATCH_SIZE if views.look else len(by_size))
+    for run in ragged.runs(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE):
+        for start in range(0, len(run), most):
+            yield _predict_batch(model, views, by_size[run[start : start + most]], hardware)
 
 
 @torch.no_grad()
-def predict(model: RelationModel, split: Scenes, num_predicates: int, hardware: Hardware) -> Iterator[Predictions]:
-    """PredCls on every ordered pair of usable boxes. Images of like size share a batch, which saves padding."""
-    model.eval()
-    split = split.usable()
-    by_size = np.argsort(split.box_counts, kind="stable")
-    by_size = by_size[split.box_counts[by_size] > 1]
-    for run in ragged.runs(batch_cost(split.box_counts[by_size] ** 2, num_predicates), PROBABILITIES_AT_ONCE):
-        scenes = split.take(by_size[run])
-        pairs = ragged.ordered_pairs(scenes.box_counts)
-        with hardware.autocast():
-            encoded = model.encode(Batch.of_scenes(scenes, hardware.device))
-            chunks = torch.from_numpy(pairs).to(hardware.device).split(PAIRS_AT_ONCE)
-            probabilities = torch.cat([model(encoded, chunk).softmax(dim=1) for chunk in chunks]).cpu().numpy()
-        if np.isnan(probabilities[:, 0]).any():
-            raise FloatingPointError("The model's logits are not finite. Lower train.lr.")
-        certain = np.ones(len(scenes.boxes), np.float32)
-        yield Predictions(by_size[run], scenes.box_counts, scenes.boxes, scenes.labels, certain, pairs, probabilities)
+def _predict_batch(model: RelationModel, views: Views, images: np.ndarray, hardware: Hardware) -> Predictions:
+    with hardware.autocast():
+        batch, framed = views.batch(images)
+        encoded = model.encode(batch.to(hardware.device))
+        pairs = ragged.ordered_pairs(batch.counts)
+        if views.look:  # a pair and its reverse share their union, if they share a chunk
+            pairs = pairs[np.lexsort((pairs.max(axis=1), pairs.min(axis=1)))]
+        probabilities = torch.empty(len(pairs), model.num_predicates + 1)
+        for start in range(0, len(pairs), model.features.pairs_at_once):
+            rows = slice(start, start + model.features.pairs_at_once)
+            probabilities[rows] = model(encoded, torch.from_numpy(pairs[rows]).to(hardware.device)).softmax(dim=1)
+
+    logits, objects = encoded.context.object_logits, torch.arange(len(batch.boxes))
+    if logits is None:
+        labels, scores = encoded.context.labels.cpu(), torch.ones(len(objects))
+    else:
+        labels = final_labels(logits, batch).cpu()
+        scores = logits.float().softmax(dim=1).cpu()[objects, labels]
+    if probabilities[:, 0].isnan().any() or scores.isnan().any():
+        raise FloatingPointError("The model's logits are not finite. Lower train.lr.")
+    if batch.class_boxes is None:
+        boxes = views.scenes.take(images).boxes
+    else:
+        back = np.tile(views.scenes.sizes[images] / framed.sizes, 2)[ragged.owners(batch.counts)]
+        boxes = batch.class_boxes[objects, labels].numpy() * back
+    return Predictions(images, batch.counts, boxes, labels.numpy(), scores.numpy(), pairs, probabilities.numpy())

@@ -6,35 +6,32 @@ from typing import Self
 import numpy as np
 
 from sgg.config import TrialConfig
-from sgg.data.scenes import Dataset, Scenes
-from sgg.data.source import Source
+from sgg.data.scenes import Dataset
 from sgg.data.statistics import Statistics
 from sgg.data.words import OWN_VECTORS, class_vectors
 from sgg.errors import InputError
-from sgg.metrics.zero_shot import zero_shot_mask
-from sgg.trial import word_vectors_file
+from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
+from sgg.trial import usual_zero_shot_file, word_vectors_file
 
 
 @dataclass(frozen=True)
 class Inputs:
     dataset: Dataset
-    train: Scenes  # as the model gets it, and only the images that have a pair
     counts: Statistics
     word_vectors: np.ndarray | None
     zero_shot: dict[str, np.ndarray]  # for each split that the trial scores
 
     @classmethod
     def load(cls, config: TrialConfig) -> Self:
-        dataset = Source.parse(config.data).load()
-        train = dataset.train.usable()
-        train = train.take(train.box_counts > 1)
-        if not len(train) or not len(dataset.val):
+        dataset = config.source.load()
+        if not (dataset.train.usable().box_counts > 1).any() or not len(dataset.val):
             raise InputError(f"{config.data} has too few training images with two usable boxes and a relation.")
-        zero_shot = {"val": zero_shot_mask(dataset, dataset.val)}
-        if config.evaluation.test:
-            zero_shot["test"] = zero_shot_mask(dataset, dataset.test, config.evaluation.zero_shot)
-        counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates))
-        inputs = cls(dataset, train, counts, _word_vectors(config, dataset), zero_shot)
+        splits = config.scored_splits
+        zero_shot = {split: zero_shot_mask(dataset, dataset.splits[split], splits[split]) for split in splits}
+        if "test" in splits and not splits["test"] and (usual := usual_zero_shot_file(config)):
+            read_triplets(usual, dataset)
+        counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
+        inputs = cls(dataset, counts, _word_vectors(config, dataset), zero_shot)
         inputs.require(config.select_by, "train.select_by")
         return inputs
 

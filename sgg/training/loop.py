@@ -2,24 +2,27 @@
 
 import time
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from sgg.config import TrialConfig
-from sgg.data.batch import Batch
-from sgg.data.sampling import images_at, sample_pairs
+from sgg.data.sampling import Dice, Limits, images_at, sample_detected, sample_given
+from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.models.vctree import link_loss
 from sgg.store import TrialFiles
+from sgg.tensors import load_tensors, prefixed, save_tensors, under
 from sgg.training.build import build_model, build_objective
-from sgg.training.checkpoint import load_tensors, prefixed, save_tensors, under
 from sgg.training.device import Hardware
 from sgg.training.inference import evaluate
 from sgg.training.inputs import Inputs
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
+from sgg.training.views import fitted_probe, open_views
 
 CHECKPOINT_SECONDS = 300  # the longest between checkpoints; each validation also writes one
 
@@ -34,8 +37,15 @@ class Progress:
 
 
 class Trainer:
-    def __init__(self, config: TrialConfig, inputs: Inputs, hardware: Hardware) -> None:
+    def __init__(self, config: TrialConfig, inputs: Inputs, hardware: Hardware, out: Path) -> None:
+        """`out` is the folder whose cache of views it uses."""
         self.config, self.inputs, self.hardware = config, inputs, hardware
+        self.probe = fitted_probe(config, out, hardware.device)
+        self.views = open_views(config, "train", out, hardware.device, self.probe, training=True)
+        self.validation = open_views(config, "val", out, hardware.device, self.probe)
+        self.trainable = np.flatnonzero(self.views.counts > 1)
+        if not len(self.trainable):
+            raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
         self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
         self.objective = build_objective(config, inputs.counts).to(hardware.device)
         self.optimizer = build_optimizer(self.model, config.train)
@@ -67,21 +77,26 @@ class Trainer:
 
     def losses(self, step: int) -> dict[str, Tensor]:
         """The terms of a step's loss."""
-        settings, seed, device = self.config.train, self.config.seed, self.hardware.device
-        images = images_at(step, settings.batch_size, len(self.inputs.train), seed)
-        scenes = self.inputs.train.take(images)
-        limits = {"most_pairs": settings.pairs_per_image, "most_positives": settings.positives_per_image}
-        sample = sample_pairs(scenes, images, seed=seed, step=step, **limits)
-        pairs, targets, draws = (torch.from_numpy(array).to(device, non_blocking=True) for array in sample)
-        batch = Batch.of_scenes(scenes, device)
-        _seed_dropout(seed, step, device)
+        config, settings, device = self.config, self.config.train, self.hardware.device
+        chosen = images_at(step, settings.batch_size, len(self.trainable), config.seed)
+        dice, limits = Dice(config.seed, step, chosen), Limits(settings.pairs_per_image, settings.positives_per_image)
+        flipped = config.features != "none" and config.vision.flip and dice.flips()
+        _seed_dropout(config.seed, step, device)
         with self.hardware.autocast():
+            batch, truth = self.views.batch(self.trainable[chosen], flipped)
+            if config.mode == "sgdet" and batch.targets is not None:
+                sample = sample_detected(truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), dice, limits)
+            else:
+                sample = sample_given(truth, dice, limits)
+            pairs, targets, draws, related = (torch.from_numpy(each).to(device, non_blocking=True) for each in sample)
+            batch = batch.to(device)
             encoded = self.model.encode(batch)
             logits = self.model(encoded, pairs)
-        terms = self.objective(logits, targets, draws, step)
-        if encoded.link_logits is not None:
-            related = scenes.relation_boxes[scenes.relations[:, 0] != scenes.relations[:, 1]]
-            terms["tree"] = link_loss(encoded.link_logits, batch, torch.from_numpy(related).to(device))
+        terms, context = self.objective(logits, targets, draws, step), encoded.context
+        if context.object_logits is not None and batch.targets is not None:
+            terms["objects"] = cross_entropy(context.object_logits.float(), batch.targets)
+        if context.link_logits is not None:
+            terms["tree"] = link_loss(context.link_logits, batch, related)
         return terms
 
     def _train_until(self, stop: int) -> dict[str, float]:
@@ -116,7 +131,9 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         metric, progress = self.config.select_by, self.progress
-        summary = evaluate(self.model, self.inputs, "val", self.hardware, open_images=metric in OPEN_IMAGES_METRICS)
+        settings = self.config.evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
+        truth = self.inputs.dataset.val, self.inputs.zero_shot["val"]
+        summary = evaluate(self.model, self.validation, *truth, settings, self.hardware)
         scores = {name: score for name, score in summary.scores.items() if score is not None}
         if scores[metric] >= progress.best_score:  # on a tie, the one that has trained longer
             self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}

@@ -10,15 +10,16 @@ import torch
 
 from sgg import CORE_VERSION
 from sgg.errors import InputError
+from sgg.features.cache import Shard
+from sgg.features.extract import extract
 from sgg.files import read_record, write_record
 from sgg.metrics.zero_shot import zero_shot_origin
 from sgg.store import TrialFiles
-from sgg.training.build import build_model
-from sgg.training.checkpoint import load_tensors, save_tensors
+from sgg.tensors import prefixed, save_tensors
 from sgg.training.device import Hardware, cpu_threads
-from sgg.training.inference import evaluate
 from sgg.training.inputs import Inputs
 from sgg.training.loop import Trainer
+from sgg.training.trained import Trained
 from sgg.trial import Trial
 
 
@@ -39,13 +40,19 @@ def run_trial(trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1) -
     return read_record(files.result)
 
 
+def run_extraction(shard: Shard, out: Path, *, gpu: bool = False, threads: int = 1) -> None:
+    """Fill a part of the cache ahead of the trials that need it, which would otherwise do so themselves."""
+    with cpu_threads(threads):
+        extract(shard, out, Hardware.choose(gpu, "float32").device)
+
+
 def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
     config, dataset = trial.config, inputs.dataset
-    identity = {"core_version": CORE_VERSION, "data": trial.data, "word_vectors": trial.word_vectors}
+    identity = {"core_version": CORE_VERSION, **trial.inputs}
     earlier = read_record(files.environment)["starts"] if files.checkpoint.exists() else []
     write_record(files.environment, {"starts": [*earlier, _environment(hardware)]})
     write_record(files.config, {"config": config.model_dump(mode="json"), "used": config.used(), "identity": identity})
-    trainer = Trainer(config, inputs, hardware)
+    trainer = Trainer(config, inputs, hardware, files.out)
     trainer.fit(files)
     progress = trainer.progress
     training = {
@@ -55,19 +62,15 @@ def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "train_seconds": progress.seconds,
     }
     notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
-    save_tensors(files.weights, trainer.best, notes)
+    save_tensors(
+        files.weights, trainer.best | prefixed("probe", trainer.probe._asdict() if trainer.probe else {}), notes
+    )
 
 
 def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
     config, dataset = trial.config, inputs.dataset
-    weights, notes = load_tensors(files.weights)
-    model = build_model(config, inputs.counts, inputs.word_vectors)
-    model.load_state_dict(weights)
-    model.to(hardware.device)
-    summaries = {
-        split: evaluate(model, inputs, split, hardware, open_images=config.evaluation.open_images)
-        for split in inputs.zero_shot
-    }
+    trained = Trained.of_run(files)
+    summaries = trained.score(config, config.scored_splits, hardware)
     ranks: dict[str, torch.Tensor] = {}
     for split, summary in summaries.items():
         scenes = dataset.splits[split]
@@ -82,8 +85,8 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "synthetic": dataset.synthetic,
         "caveat": dataset.caveat,
         "images": {split: len(scenes) for split, scenes in dataset.splits.items()},
-        "zero_shot": zero_shot_origin(config.evaluation.zero_shot if trial.zero_shot else None),
-        **notes["training"],
+        "zero_shot": zero_shot_origin(config.scored_splits.get("test")),
+        **trained.training,
         **{split: summary.scores for split, summary in summaries.items()},
         "predicates": dataset.predicates[1:],
         "per_predicate": {split: summary.per_predicate for split, summary in summaries.items()},

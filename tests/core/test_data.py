@@ -5,7 +5,6 @@ import pytest
 from PIL import Image, ImageColor
 
 from sgg.data import coco, toy
-from sgg.data.sampling import images_at, sample_pairs
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.source import Source
 from sgg.data.statistics import Statistics
@@ -190,7 +189,7 @@ def test_the_toy_data_is_seeded_long_tailed_drawn_and_labelled_synthetic(tmp_pat
 
     last = dataset.test.box_offsets[1] - 1  # drawn on top of the others
     centre = tuple(dataset.test.boxes[last].reshape(2, 2).mean(axis=0).astype(int))
-    with Image.open(dataset.image_folders["test"] / dataset.test.names[0]) as image:
+    with Image.open(dataset.image_file("test", dataset.test.names[0])) as image:
         assert image.getpixel(centre) == ImageColor.getrgb(toy.COLOURS[toy.KINDS[dataset.test.labels[last] - 1][0]])
 
 
@@ -221,36 +220,3 @@ def test_broken_word_vectors_are_refused(tmp_path, text, message):
     (tmp_path / "v.txt").write_text(text)
     with pytest.raises(InputError, match=message):
         class_vectors(tmp_path / "v.txt", CLASSES)
-
-
-def sample(scenes, images, step=1, most_pairs=1024, most_positives=256):
-    limits = {"most_pairs": most_pairs, "most_positives": most_positives}
-    return sample_pairs(Scenes.of(scenes), np.array(images), seed=0, step=step, **limits)
-
-
-def test_every_image_comes_once_an_epoch():
-    order = np.concatenate([images_at(step, 4, 10, seed=0) for step in range(1, 6)])
-    assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
-    assert order[:10].tolist() != order[10:].tolist()
-
-
-def test_unlabelled_pairs_are_background_and_self_relations_are_skipped():
-    pairs, targets, _ = sample([scene("a", 0, [(1, 1, 2), (2, 0, 1)]), scene("b", 0, [(0, 1, 2)])], [0, 1])
-    assert len(pairs) == 12
-    assert (pairs[targets > 0].tolist(), targets[targets > 0].tolist()) == ([[2, 0], [3, 4]], [1, 2])
-
-
-def test_a_pair_draws_one_of_its_rows():
-    image = scene("a", 0, [(0, 1, 1), (0, 1, 1), (0, 1, 2)])
-    samples = [sample([image], [0], step) for step in range(900)]
-    assert np.mean([each.targets[0] == 1 for each in samples]) == pytest.approx(2 / 3, abs=0.05)
-    assert np.mean([each.draws[0] < 0.25 for each in samples]) == pytest.approx(0.25, abs=0.05)
-
-
-def test_limits_hold_for_each_image_whatever_shares_its_batch():
-    busy = scene("a", 0, [(0, 1, 1), (1, 0, 2), (2, 0, 1)])
-    alone = sample([busy], [7], most_pairs=4, most_positives=2)
-    together = sample([scene("b", 0, [(0, 1, 1)]), busy], [3, 7], most_pairs=4, most_positives=2)
-    assert np.count_nonzero(together.targets.reshape(2, 4), axis=1).tolist() == [1, 2]
-    assert (together.pairs[4:] - 3).tolist() == alone.pairs.tolist()
-    assert together.draws[4:].tolist() == alone.draws.tolist()

@@ -24,6 +24,8 @@ def trial(**changes):
         ({}, {"eicr__lambda_max": 0.6}),
         ({}, {"camodule__alpha": 0.1}),
         ({}, {"train__log_every": 1}),
+        ({}, {"vision__image_size": 64, "evaluation__batch_size": 1}),
+        ({"features": "cached", "vision__backbone": "resnet18"}, {"vision__hf_detector": "any/detector"}),
         ({}, {"train__milestones": [3]}),
         ({}, {"train__select_by": "R@100"}),
         ({"backbone": "motifs"}, {"model__object_layers": 3}),
@@ -38,8 +40,14 @@ def test_what_cannot_move_the_weights_is_not_in_the_key(base, change):
 
 def test_every_setting_that_is_used_is_in_the_key():
     base = {"logit_module": "camodule", "objective": "eicr", "train__schedule": "multistep", "train__milestones": [3]}
-    config = tiny_config(**base)
-    ignored = {"data", "word_vectors", "train.log_every"}  # the first two count by content
+    config = tiny_config(mode="sgdet", features="live", vision__backbone="resnet18", validation_images=5, **base)
+    ignored = {
+        "data",
+        "word_vectors",
+        "vision.detector",
+        "vision.detections",
+        "train.log_every",
+    }  # files count by content
     settings = {key for key in config.dotted_keys() if not key.startswith("evaluation.")}
     assert set(config.used()) == settings - ignored
     changes = [{}, {"seed": 1}, {"eicr__T": 0.5}, {"camodule__beta": 0.5}, {"train__lr": 0.5}, {"data": "toy:61"}]

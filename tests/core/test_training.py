@@ -11,8 +11,8 @@ from sgg.data.source import Source
 from sgg.errors import InputError
 from sgg.files import read_record
 from sgg.store import TrialFiles
+from sgg.tensors import load_tensors
 from sgg.training import inference, loop
-from sgg.training.checkpoint import load_tensors
 from sgg.training.device import Hardware
 from sgg.training.inputs import Inputs
 from sgg.training.loop import Trainer
@@ -33,7 +33,7 @@ def run(out, **changes):
 
 def trainer(hardware=CPU, **changes):
     config = tiny_config(**changes)
-    return Trainer(config, Inputs.load(config), hardware)
+    return Trainer(config, Inputs.load(config), hardware, out=None)
 
 
 def curve(files, name):
@@ -150,11 +150,11 @@ def test_predictions_do_not_depend_on_batches_or_chunks(monkeypatch, backbone):
     subject = trainer(backbone=backbone, **BOTH_METHODS)
 
     def probabilities():
-        batches = inference.predict(subject.model, subject.inputs.dataset.test, 10, CPU)
+        batches = inference.predict(subject.model, subject.validation, CPU)
         return np.concatenate([batch.probabilities for batch in batches])
 
     whole = probabilities()
-    monkeypatch.setattr(inference, "PAIRS_AT_ONCE", 7)
+    monkeypatch.setattr(subject.model.features, "pairs_at_once", 7)
     monkeypatch.setattr(inference, "PROBABILITIES_AT_ONCE", 1)
     assert probabilities() == pytest.approx(whole, abs=1e-5)
 

@@ -30,7 +30,7 @@ def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: Fal
             pass
         job = order.choice(list(agenda.running.values()))
         if not fails(job):
-            write_record(job.files.result, {"val": {"F@100": closeness(job.trial.config)}})
+            write_record(job.result, {"val": {"F@100": closeness(job.task.config)}})
         agenda.finish(job)
         ended.append(job)
     return agenda, ended
@@ -52,8 +52,8 @@ def proposals(agenda):
 
 def test_the_winner_feeds_every_cell_that_shares_the_search(tmp_path):
     agenda, ended = play(searching(tmp_path), tmp_path / "out", workers=3)
-    points = [job.trial for job in ended if "point" in job.label]
-    finals = {job.trial.config.backbone: job.trial for job in ended if job.label.endswith("eicr seed 0")}
+    points = [job.task for job in ended if "point" in job.label]
+    finals = {job.task.config.backbone: job.task for job in ended if job.label.endswith("eicr seed 0")}
     winner = max(points, key=lambda trial: closeness(trial.config))
     assert (len(ended), len(points), agenda.failed) == (16, 12, False)
     assert not any(trial.config.evaluation.test for trial in points)
@@ -76,7 +76,7 @@ def test_a_search_is_the_same_whatever_the_workers_order_or_interruptions(tmp_pa
     ended = []
     for seed in range(4):
         interrupted, some = play(path, tmp_path / "interrupted", workers=3, seed=seed, stop_after=5)
-        ended += [job.trial.key for job in some]
+        ended += [job.task.key for job in some]
     assert proposals(alone) == proposals(crowded) == proposals(interrupted)
     assert len({str(values) for values in proposals(alone)}) == 12
     assert len(ended) == len(set(ended)) == 16
@@ -98,8 +98,8 @@ def test_no_point_is_repeated_or_impossible(tmp_path):
 def test_a_point_that_diverged_is_not_trained_again(tmp_path):
     def diverges(job):
         if job.label.endswith("point 1"):
-            write_record(job.files.failure, {"error": "The loss is nan.", "diverged": True})
-        return job.files.failure.exists()
+            write_record(job.failure, {"error": "The loss is nan.", "diverged": True})
+        return job.failure.exists()
 
     play(searching(tmp_path), tmp_path / "out", fails=diverges)
     again, ended = play(searching(tmp_path), tmp_path / "out")

@@ -132,6 +132,8 @@ def with_search(**changes):
             "matrix.method: 'eirc' is not a choice. Did you mean 'eicr'?",
         ),
         ({"matrix": {"backbone": "motifs", "mode": "sgdet"}}, "mode sgdet needs image features"),
+        ({"features": "cached"}, "needs one of vision.detector and vision.backbone"),
+        ({"features": "live", "vision.backbone": "resnet1"}, "timm has no model 'resnet1'"),
         ({"matrix": None}, "matrix is required"),
         ({"datasets": "gqa:x"}, "Did you mean 'gqa200'?"),
         ({"recipe": "adam"}, "recipe: 'adam' is not a choice. Did you mean 'adamw'?"),
@@ -209,11 +211,22 @@ def test_broken_yaml_is_refused(tmp_path, text, message):
     assert message in result.stderr
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
-def test_the_shipped_experiments_search_all_four_settings_past_their_random_starts(path, monkeypatch):
+def test_table1_has_the_papers_recipes_and_names_its_missing_files(monkeypatch):
+    monkeypatch.setenv("SGG_DATA", "/nowhere")
+    shown = sgg_json("plan", ROOT / "experiments" / "table1.yaml")
+    assert (len(shown["trials"]), shown["notices"]) == (108, [])
+    for trial in shown["trials"]:
+        recipe = [trial["settings"][f"train.{key}"] for key in ("lr", "batch_size", "steps")]
+        reference = [0.016, 16, 16_000] if trial["backbone"] == "transformer" else [0.12, 12, 50_000]
+        assert recipe == ([0.004, 4, 120_000] if "eicr" in trial["method"] else reference)
+        assert trial["settings"].get("eicr.T") == (30_000 if trial["method"] == "eicr" else None)
+    assert {"/nowhere/detectors/oiv6.pth", "/nowhere/vg150/image_data.json"} <= set(shown["missing"])
+
+
+@pytest.mark.parametrize("name", ["quickstart", "gqa200-mini", "search"])
+def test_the_shipped_experiments_search_all_four_settings_past_their_random_starts(name, monkeypatch):
     monkeypatch.delenv("SGG_DATA", raising=False)
-    shown = sgg_json("plan", path)
-    assert len(shown["trials"]) == 9
+    shown = sgg_json("plan", ROOT / "experiments" / f"{name}.yaml")
     assert all(search["trials"] >= 2 * search["random_starts"] for search in shown["searches"])
     searched = {key for search in shown["searches"] for key in search["space"]}
     assert searched == {"camodule.alpha", "camodule.beta", "eicr.lambda_max", "eicr.T"}

@@ -1,0 +1,142 @@
+"""Filling the cache: running the frozen models over a shard's images."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from PIL import Image
+
+from sgg import ragged
+from sgg.boxes import clip, has_area
+from sgg.data.detections import NOTHING, Found, read_detections
+from sgg.data.frame import in_frame, mirrored
+from sgg.data.sampling import assign_labels
+from sgg.data.scenes import Scenes
+from sgg.data.source import Source
+from sgg.errors import InputError
+from sgg.features.cache import Shard, ViewSet
+from sgg.features.faster_rcnn import FasterRCNN, suppress
+from sgg.features.maps import Extractor, FeatureMaps, open_image
+from sgg.features.settings import VisionConfig
+from sgg.files import fingerprint
+from sgg.tensors import save_tensors
+
+PROPOSAL_NMS = 0.7
+CPU = torch.device("cpu")
+
+BoxSource = Callable[[Image.Image, Scenes], Found]
+
+
+def load_extractor(vision: VisionConfig, num_classes: int, *, weights: bool = True) -> Extractor:
+    """It is shared within a process. Without `weights` it is only good for its sizes, and nothing is downloaded."""
+    content = fingerprint(vision.detector) if vision.detector else None
+    extractor = _extractor(vision.detector, content, vision.backbone, vision.pretrained and (weights or bool(content)))
+    if isinstance(extractor, FasterRCNN) and extractor.num_classes != num_classes:
+        raise InputError(
+            f"{vision.detector} detects {extractor.num_classes - 1} classes, and this dataset has {num_classes - 1}. "
+            "Give the checkpoint that was trained for it, or use vision.backbone."
+        )
+    return extractor
+
+
+@lru_cache(maxsize=3)
+def _extractor(detector: Path | None, _content: str | None, backbone: str | None, pretrained: bool) -> Extractor:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # for a backbone that is not pretrained
+        if detector:
+            return FasterRCNN.load(detector).eval().requires_grad_(False)
+        from sgg.features.timm_backbone import TimmBackbone
+
+        return TimmBackbone(str(backbone), pretrained).eval().requires_grad_(False)
+
+
+def load_box_source(views: ViewSet, device: torch.device = CPU) -> BoxSource | None:
+    """What detects boxes in an image, for the sets that the extractor does not do that for."""
+    if not (views.detected and views.vision.backbone):
+        return None
+    return _box_source(
+        views.source, views.vision, device, (views.source.fingerprint(), *views.vision.fingerprints(True).values())
+    )
+
+
+@lru_cache(maxsize=1)
+def _box_source(source: Source, vision: VisionConfig, device: torch.device, _content: tuple[str, ...]) -> BoxSource:
+    dataset = source.load()
+    if vision.detections:
+        found = read_detections(vision.detections, dataset, labelled=vision.box_labels)
+        return lambda image, scene: found.get(scene.names[0], NOTHING)
+    from sgg.features.hf_detector import HFDetector
+
+    detector = HFDetector(str(vision.hf_detector), dataset.classes if vision.box_labels else None, device)
+    return lambda image, scene: detector(image, scene.sizes[0], vision.image_size)
+
+
+@torch.no_grad()
+def extract(shard: Shard, out: Path, device: torch.device) -> None:
+    """Write a shard, unless it is there or another process gets to it first."""
+    file, views = shard.file(out), shard.views
+    if file.exists():
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.with_name(f".{file.stem}.lock")):
+        if file.exists():
+            return
+        dataset = views.dataset
+        scenes = dataset.splits[views.split].take(np.arange(shard.start, shard.stop)).usable()
+        extractor = load_extractor(views.vision, len(dataset.classes)).to(device)
+        box_source = load_box_source(views, device)
+        rows = []
+        for scene in (scenes.take(np.array([image])) for image in range(len(scenes))):
+            image = open_image(dataset.image_file(views.split, scene.names[0]))
+            found = box_source(image, scene) if box_source else None
+            for flipped in (False, True)[: views.views_per_image]:
+                maps = extractor.look(image, scene.sizes[0], views.vision.image_size, flipped)
+                rows.append(_view(views, extractor, maps, scene, flipped, found))
+        columns = {name: torch.cat([row[name].cpu() for row in rows]) for name in rows[0]}
+        if not all(column.isfinite().all() for column in columns.values()):
+            raise InputError(f"The frozen model gives values that are not finite ({shard}). Check its weights.")
+        offsets = torch.from_numpy(ragged.offsets_of([len(row["boxes"]) for row in rows]))
+        save_tensors(file, columns | {"offsets": offsets}, {})
+
+
+def _view(
+    views: ViewSet, extractor: Extractor, maps: FeatureMaps, scene: Scenes, flipped: bool, found: Found | None
+) -> dict[str, torch.Tensor]:
+    framed, device = in_frame(scene, flipped), maps.zoom.device
+    true_boxes = torch.from_numpy(framed.boxes).to(device)
+    added = true_boxes if views.training else true_boxes[:0]  # the only way from ground truth into detections
+    if not views.detected:
+        view, proposals = {"boxes": true_boxes}, true_boxes
+    elif isinstance(extractor, FasterRCNN):
+        detections = extractor.detect(maps, torch.cat([extractor.propose(maps)[0], added]), views.vision.max_detections)
+        view, proposals = {"boxes": detections.boxes, "logits": detections.logits}, detections.proposals
+        if not views.training:
+            view["class_boxes"] = detections.class_boxes
+    else:
+        assert found is not None
+        boxes = clip(found.boxes * np.tile(framed.sizes / scene.sizes, 2), framed.sizes)
+        found = found._replace(boxes=mirrored(boxes, framed.sizes[0, 0]) if flipped else boxes)
+        view = _proposals(found, added, views.vision.max_detections)
+        proposals = view["boxes"]
+    if views.detected and views.training:
+        view["assigned"] = torch.from_numpy(assign_labels(proposals.cpu().numpy(), framed.boxes, framed.labels))
+    appearance = extractor.describe(maps, view["boxes"])
+    if isinstance(extractor, FasterRCNN) and not views.detected:
+        view["logits"] = extractor.classify(appearance)
+    if views.appearance:
+        view["appearance"] = appearance.half()
+    return view
+
+
+def _proposals(found: Found, added: torch.Tensor, most: int) -> dict[str, torch.Tensor]:
+    """The added boxes, which are certain and have no label, and then the best that are no near-copy of a better one."""
+    boxes, scores, labels = (torch.from_numpy(each[has_area(found.boxes)]).to(added.device) for each in found)
+    kept = suppress(boxes, scores, PROPOSAL_NMS)
+    return {
+        "boxes": torch.cat([added, boxes[kept]])[:most],
+        "scores": torch.cat([scores.new_ones(len(added)), scores[kept]])[:most],
+        "labels": torch.cat([labels.new_zeros(len(added)), labels[kept]])[:most],
+    }

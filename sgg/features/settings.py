@@ -1,0 +1,44 @@
+"""The settings of the frozen vision models. This module imports no torch."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from sgg.files import fingerprint
+from sgg.settings import Settings
+
+
+class VisionConfig(Settings):
+    """Either `detector`, or `backbone` with, for SGDet, `detections` or `hf_detector`."""
+
+    detector: Path | None = None  # a Faster R-CNN checkpoint in the reference's layout
+    backbone: str | None = None  # a timm model
+    pretrained: bool = True
+    detections: Path | None = None  # a COCO results file
+    hf_detector: str | None = None
+    box_labels: bool = False  # whether those two know this dataset's classes
+    image_size: int = Field(600, ge=32, le=4000)
+    max_detections: PositiveInt = 80
+    flip: bool = True
+
+    def used(self, detected: bool) -> dict[str, Any]:
+        """What shapes the views, apart from the content of files."""
+        names = {"image_size", "flip", *(("max_detections",) if detected else ())}
+        if self.backbone:
+            names |= {"backbone", "pretrained", *(("hf_detector", "box_labels") if detected else ())}
+        return self.model_dump(include=names - ({"hf_detector"} if self._hf_files() else set()))
+
+    def files(self, detected: bool) -> list[Path]:
+        return [*filter(None, [self.detector]), *self._box_files(detected)]
+
+    def fingerprints(self, detected: bool) -> dict[str, str]:
+        files = {"detector": list(filter(None, [self.detector])), "boxes": self._box_files(detected)}
+        return {name: fingerprint(*paths) for name, paths in files.items() if paths}
+
+    def _box_files(self, detected: bool) -> list[Path]:
+        return [*filter(None, [self.detections]), *self._hf_files()] if detected else []
+
+    def _hf_files(self) -> list[Path]:
+        """Those of a detector that is given as a folder."""
+        return sorted(filter(Path.is_file, Path(self.hf_detector).glob("*"))) if self.hf_detector else []

@@ -1,0 +1,51 @@
+"""A split as a model sees it in one mode. This is the one place that decides what a batch may hold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sgg.data.batch import Batch
+from sgg.data.frame import in_frame
+from sgg.data.scenes import Scenes
+from sgg.features.cache import StoredViews
+from sgg.features.probe import Probe
+
+
+@dataclass(frozen=True)
+class Views:
+    scenes: Scenes  # with usable boxes only
+    mode: str
+    training: bool
+    stored: StoredViews | None = None
+    probe: Probe | None = None
+    look: Callable[[int, bool], Any] | None = None  # with live features: the maps of an image, flipped or not
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """[I] the fewest objects in any view of each image."""
+        return self.stored.counts.min(axis=1) if self.stored else self.scenes.box_counts
+
+    def batch(self, images: np.ndarray, flipped: np.ndarray | bool = False) -> tuple[Batch, Scenes]:
+        """The model's input, on the host, and the ground truth in the same frame. Each image must have an object."""
+        truth, flipped = in_frame(self.scenes.take(images), flipped), np.broadcast_to(flipped, len(images))
+        view = self.stored.read(images, flipped) if self.stored else {"boxes": truth.boxes}
+        counts = self.stored.counts[images, flipped.astype(np.int64)] if self.stored else truth.box_counts
+        known = {"appearance": view["appearance"]} if "appearance" in view and not self.look else {}
+        if self.mode == "predcls":
+            known["labels"] = truth.labels
+        else:
+            known["logits"] = self.probe.logits(view) if self.probe else view["logits"]
+            if self.training:
+                known["targets"] = view["assigned"] if self.mode == "sgdet" else truth.labels
+            elif self.mode == "sgdet":
+                stored = view.get("class_boxes")  # other detectors' boxes are the same for every class
+                known["class_boxes"] = (
+                    view["boxes"][:, None].repeat(known["logits"].shape[1], 1) if stored is None else stored
+                )
+        batch = Batch.of(counts, view["boxes"], truth.sizes, **known)
+        if self.look:
+            batch = replace(batch, maps=list(map(self.look, images.tolist(), flipped.tolist())))
+        return batch, truth

@@ -1,0 +1,48 @@
+"""Opening the views that a trial needs, and extracting any that are not in the cache yet."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from sgg.config import TrialConfig
+from sgg.features.cache import StoredViews, ViewSet
+from sgg.features.extract import extract, load_extractor
+from sgg.features.maps import FeatureMaps, open_image
+from sgg.features.probe import Probe
+from sgg.features.views import Views
+from sgg.trial import probe_set, view_set
+
+
+def open_views(
+    config: TrialConfig, split: str, out: Path, device: torch.device, probe: Probe | None, *, training: bool = False
+) -> Views:
+    dataset, stored = config.source.load(), view_set(config, split, training=training)
+    scenes = dataset.splits[split]
+    views = Views(
+        scenes.usable(),
+        config.mode,
+        training,
+        StoredViews(_extracted(stored, out, device), out) if stored else None,
+        probe,
+    )
+    if config.features != "live":
+        return views
+    extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
+
+    def look(image: int, flipped: bool) -> FeatureMaps:
+        picture = open_image(dataset.image_file(split, scenes.names[image]))
+        return extractor.look(picture, scenes.sizes[image], config.vision.image_size, flipped)
+
+    return replace(views, look=look)
+
+
+def fitted_probe(config: TrialConfig, out: Path, device: torch.device) -> Probe | None:
+    views = probe_set(config)
+    return Probe.of(_extracted(views, out, device), out) if views else None
+
+
+def _extracted(views: ViewSet, out: Path, device: torch.device) -> ViewSet:
+    for shard in views.shards:
+        extract(shard, out, device)
+    return views

@@ -1,0 +1,56 @@
+"""`sgg evaluate` on a whole checkpoint in the reference's layout, put together from the golden parts."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from sgg.data.scenes import Scene
+from sgg.training.reference import PREFIX
+from tests.helpers import GOLDEN, draw_images, sgg, sgg_json, write_coco
+
+
+def write_checkpoint(path, backbone, **extra):
+    weights = {}
+    for part in ("detector.weights", f"{backbone}-weights"):
+        weights |= load_file(GOLDEN / "models" / f"{part}.safetensors")
+    # The golden union extractor has 8 channels, and the detector 16.
+    wider = {4: 8, 8: 16, 32: 64, 392: 784}
+    for name, value in load_file(GOLDEN / "models" / "union.safetensors").items():
+        if name.startswith(PREFIX):
+            weights[name] = value.repeat([wider.get(side, side) // side for side in value.shape])
+    torch.save({"model": {f"module.{name}": value for name, value in (weights | extra).items()}, "iteration": 1}, path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """An image has 84 triplets, so in PredCls any model finds them all without the graph constraint."""
+    root, boxes = tmp_path_factory.mktemp("data"), [[5, 5, 40, 40], [30, 10, 90, 50], [50, 40, 95, 75], [0, 45, 30, 79]]
+    scenes = [Scene(f"{n}.png", (100, 80), boxes, (np.arange(4) + n + 1).tolist(), [[0, 1, n + 1]]) for n in range(7)]
+    data = write_coco(root, {"test": scenes}, *(list(map(str, range(count))) for count in (12, 8)))
+    draw_images(root / "test", scenes)
+    return data
+
+
+@pytest.mark.parametrize("mode", ["predcls", "sgcls", "sgdet"])
+@pytest.mark.parametrize("backbone", ["motifs", "vctree", "transformer"])
+def test_its_backbone_and_sizes_are_read_from_its_tensors(tmp_path, data, backbone, mode):
+    command = "evaluate", write_checkpoint(tmp_path / "model_final.pth", backbone), data, "--mode", mode
+    options = "--set", "vision.image_size=64", "--set", "model.heads=4"
+    scores = sgg_json(*command, *options)
+    assert (scores["ngR@100"] == 100, "object_accuracy" in scores) == (mode == "predcls", mode == "sgcls")
+    assert f"{backbone}, {mode}; features: live" in sgg(*command, *options).stdout
+
+
+def test_what_cannot_be_scored_rightly_is_refused(tmp_path, data):
+    causal = write_checkpoint(tmp_path / "causal.pth", "motifs", **{f"{PREFIX}predictor.spt_emb.0.bias": torch.ones(1)})
+    plain = write_checkpoint(tmp_path / "plain.pth", "motifs")
+    for arguments, message in [
+        ([causal, data, "--mode", "predcls"], "standard Motifs, VCTree or Transformer"),
+        ([GOLDEN / "models" / "detector.weights.safetensors", data, "--mode", "predcls"], "standard Motifs"),
+        ([plain, data], "Give --mode"),
+        ([plain, "toy:20", "--mode", "predcls"], "11 classes and 7 predicates"),
+    ]:
+        result = sgg("evaluate", *arguments)
+        assert (result.exit_code, message in result.stderr) == (2, True), result.stderr

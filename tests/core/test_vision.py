@@ -1,0 +1,194 @@
+"""The frozen models and the live features, against the reference's outputs."""
+
+import logging
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from sgg.data.batch import Batch
+from sgg.data.frame import in_frame
+from sgg.data.scenes import Scene, Scenes
+from sgg.errors import InputError
+from sgg.features import faster_rcnn
+from sgg.features.checkpoint import fill, read_checkpoint, renamed
+from sgg.features.extract import load_extractor
+from sgg.features.faster_rcnn import FasterRCNN
+from sgg.features.live import LiveFeatures, box_masks
+from sgg.features.maps import FeatureMaps, open_image
+from sgg.features.probe import Probe
+from sgg.features.settings import VisionConfig
+from sgg.training import reference
+from tests.helpers import GOLDEN
+
+MODELS = GOLDEN / "models"
+SIZE = np.array([331, 247])
+
+
+def close(actual, expected, tolerance):
+    torch.testing.assert_close(actual, expected.to(actual.dtype), atol=tolerance, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return FasterRCNN.load(MODELS / "detector.weights.safetensors").eval().requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return load_file(MODELS / "detector.outputs.safetensors")
+
+
+@pytest.fixture(scope="module")
+def seen(detector):
+    """The golden image's maps, and what passed through the body on the way."""
+    passed = {}
+    hooks = [detector.body.conv1.register_forward_pre_hook(lambda _, inputs: passed.update(image=inputs[0][0]))]
+    hooks.append(detector.pyramid.register_forward_pre_hook(lambda _, inputs: passed.update(inputs[0])))
+    maps = detector.look(open_image(MODELS / "detector.png"), SIZE, 600)
+    for hook in hooks:
+        hook.remove()
+    return maps, passed
+
+
+def test_the_input_and_the_feature_maps(seen, expected):
+    maps, passed = seen
+    assert list(maps.size) == expected["image.size"].tolist()
+    assert list(passed["image"].shape[:0:-1]) == expected["image.padded_size"].tolist()
+    close(passed["image"][:, ::7, ::7], expected["image.sample"], 1e-4)
+    for number, (level, step) in enumerate(zip(maps.levels, (8, 4, 2, 1, 1), strict=True), 2):
+        assert list(level.shape[1:]) == expected[f"P{number}.shape"].tolist()
+        close(level[0, :, ::step, ::step], expected[f"P{number}.sample"], 1e-3)
+        close(level[0].mean(dim=(1, 2)), expected[f"P{number}.mean"], 1e-4)
+        close(level[0].square().mean(dim=(1, 2)).sqrt(), expected[f"P{number}.rms"], 1e-4)
+        if number < 6:
+            close(passed[f"layer{number - 1}"][0, :8, ::step, ::step], expected[f"C{number}.sample"], 1e-3)
+
+
+def test_proposals_and_detections(detector, seen, expected):
+    maps, _ = seen
+    boxes, scores = detector.propose(maps)
+    distances, rows = torch.cdist(expected["proposals.boxes"], boxes, p=torch.inf).min(dim=1)
+    assert (len(boxes), len(rows.unique())) == (1000, 1000)
+    assert distances.max() < 0.05
+    close(scores[rows], expected["proposals.scores"], 1e-4)
+    close(detector.classify(detector.describe(maps, boxes[rows])), expected["proposals.class_logits"], 1e-2)
+
+    found = detector.detect(maps, boxes, 80)
+    close(found.proposals, expected["proposals.boxes"][expected["detections.proposal_index"]], 0.05)
+    close(found.boxes, expected["detections.boxes"], 0.1)
+    close(found.class_boxes, expected["detections.boxes_per_class"], 0.1)
+    close(found.logits, expected["detections.logits"], 1e-2)
+    assert torch.equal(found.class_boxes[range(80), expected["detections.labels"]], found.boxes)
+    close(found.logits.softmax(dim=1)[range(80), expected["detections.labels"]], expected["detections.scores"], 2e-3)
+
+
+def test_given_boxes(detector, seen, expected):
+    maps, _ = seen
+    scene = Scenes.of([Scene("", SIZE, expected["given.boxes_original"].tolist(), [1] * 7, [])])
+    boxes = torch.from_numpy(in_frame(scene).boxes)
+    close(boxes, expected["given.boxes"], 1e-3)
+    assert (maps.level_of(boxes) + 2).tolist() == expected["given.levels"].tolist()
+    close(detector.describe(maps, boxes), expected["given.features"], 1e-3)
+    close(detector.classify(detector.describe(maps, boxes)), expected["given.logits"], 1e-3)
+
+
+def test_the_limits_that_the_golden_case_does_not_reach(detector, seen, monkeypatch):
+    maps, _ = seen
+    grown = faster_rcnn._decode(
+        torch.tensor([[5000.0, 5000, 5015, 5015]]), torch.tensor([[0.0, 0, 9, 0]]), (9999, 9999)
+    )
+    close(grown, torch.tensor([[4508, 5000, 5507, 5015]]), 1e-2)  # 16 pixels grow to 1,000 at most
+
+    apart = torch.tensor([[x, 0, x + 20, 20] for x in (0, 100, 200, 300)], dtype=torch.float32)
+    logits = torch.zeros(4, 12)
+    logits[:, 0], logits[:, 1] = 20, torch.tensor([10, 19, 20, 21])  # the first scores below 0.01
+    monkeypatch.setattr(detector.classify, "forward", lambda _: logits)
+    monkeypatch.setattr(detector.class_deltas, "forward", lambda _: torch.zeros(4, 48))
+    assert torch.equal(detector.detect(maps, apart, 80).proposals, apart[1:])
+    monkeypatch.setattr(faster_rcnn, "DETECTIONS_PER_CLASS", 2)  # keeps the first, not the best
+    assert torch.equal(detector.detect(maps, apart, 80).proposals, apart[1:3])
+
+
+def test_the_box_mlp_and_the_union_extractor():
+    case = load_file(MODELS / "union.safetensors")
+    features = LiveFeatures([8] * 4, 8, 48, pyramid=True).eval()
+    weights = renamed({name.removeprefix(reference.PREFIX): value for name, value in case.items()}, reference.COMMON)
+    fill(features, {name.removeprefix("features."): value for name, value in weights.items()}, "")
+
+    def joined(key):
+        return torch.cat([case[f"{image}.{key}"] for image in (0, 1)])
+
+    strides = [(stride, stride) for stride in (4, 8, 16, 32)]
+    levels = [[case[f"in.P{k}"][image, None].float() for k in (2, 3, 4, 5)] for image in (0, 1)]
+    batch = Batch.of(np.array([6, 3]), joined("in.boxes").numpy(), joined("in.size").numpy().reshape(2, 2))
+    batch = replace(batch, maps=[FeatureMaps(each, strides, (0, 0), torch.ones(4), False) for each in levels])
+    pairs = torch.cat([case["0.in.pairs"], case["1.in.pairs"] + 6])
+    assert (batch.maps[0].level_of(batch.boxes) + 2).tolist() == joined("mid.levels").tolist()
+    assert torch.equal(box_masks(batch)[pairs], joined("mid.masks").float())
+    close(features.masks(box_masks(batch)[pairs]), joined("mid.mask_features"), 1e-4)
+    close(features.objects(batch), joined("out.visual"), 1e-4)
+    close(features.pairs(batch, None, pairs), joined("out.union"), 1e-4)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_as_the_reference_saves_it(tmp_path, zipped):
+    scheduler = {"best": np.float64(0.6), "logger": logging.getLogger("training")}
+    stored = {"model": {"module.weight": torch.ones(2).half()}, "optimizer": {}, "scheduler": scheduler, "iteration": 5}
+    torch.save(stored, tmp_path / "model.pth", _use_new_zipfile_serialization=zipped)
+    torch.testing.assert_close(read_checkpoint(tmp_path / "model.pth"), {"weight": torch.ones(2)})
+
+
+def test_pickled_code_is_never_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": {}, "extra": Payload()}, tmp_path / "model.pth")
+    with pytest.raises(InputError, match="pickled code is never run"):
+        read_checkpoint(tmp_path / "model.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
+    weights, path = load_file(MODELS / "detector.weights.safetensors"), tmp_path / "model.pth"
+    with pytest.raises(InputError, match="detects 11 classes, and this dataset has 150"):
+        load_extractor(VisionConfig(detector=MODELS / "detector.weights.safetensors"), 151)
+    del weights["backbone.body.layer2.1.conv1.weight"]
+    torch.save({"model": weights}, path)
+    with pytest.raises(InputError, match=r"lacks the weights for body\.layer2\.1\.conv1"):
+        FasterRCNN.load(path)
+    path.write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(InputError, match="cut short"):
+        FasterRCNN.load(path)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224"])
+def test_any_kind_of_timm_model_describes_boxes_where_they_are(name):
+    extractor = load_extractor(VisionConfig(backbone=name, pretrained=False), 2)
+    image = Image.new("RGB", (300, 200), "red")
+    image.paste("blue", (200, 0, 300, 200))
+    left, right = [0, 200, 200, 400], [699, 200, 899, 400]  # in the frame of 900 x 600
+    plain, flipped = (
+        extractor.describe(extractor.look(image, np.array([300, 200]), 200, flip), torch.tensor([left, right]).float())
+        for flip in (False, True)
+    )
+    assert plain.shape == (2, extractor.width)
+    assert torch.cdist(plain, flipped).argmin(dim=1).tolist() == [1, 0]
+
+
+def test_the_probe_learns_and_takes_in_a_detectors_scores_and_labels():
+    random = torch.Generator().manual_seed(0)
+    labels = torch.randint(1, 4, (400,), generator=random)
+    features = (torch.randn(400, 8, generator=random) / 4 + torch.eye(8)[labels] + 50).half()
+    probe = Probe.fit(features[:300], labels[:300], 4)
+    assert (probe.logits({"appearance": features[300:].numpy()}).argmax(axis=1) == labels[300:].numpy()).mean() > 0.9
+    view = {"appearance": features[:2].numpy(), "scores": np.array([0.25, 0.5], "f"), "labels": np.array([0, 4])}
+    beliefs = np.exp(probe.logits(view))
+    assert beliefs[:, 0] == pytest.approx([0.75, 0.5])
+    assert beliefs[:, 1:].argmax(axis=1).tolist() == [labels[0] - 1, 3]
+    assert beliefs.sum(axis=1) == pytest.approx([1, 1])
