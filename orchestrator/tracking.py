@@ -62,7 +62,9 @@ class Writer:
         if experiment and experiment.lifecycle_stage == "deleted":  # its name stays taken, and it refuses writes
             self.client.restore_experiment(experiment.experiment_id)
         location = None if outside_store() else artifact_root(out)
-        self.experiment = experiment.experiment_id if experiment else self.client.create_experiment(name, location, KIND)
+        self.experiment = (
+            experiment.experiment_id if experiment else self.client.create_experiment(name, location, KIND)
+        )
         self.folder_id = Manifest.open(out, name).id
         self.runs = dict(self._existing())
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
 from sgg.data.batch import Batch
 from sgg.features.base import Features
@@ -40,9 +41,9 @@ class LiveFeatures(Features):
         each_image = zip(batch.maps, batch.boxes.split(batch.counts.tolist()), strict=True)
         if self.reduce_box is None:
             return self.box_mlp(torch.cat([maps.pool_by_size(boxes) for maps, boxes in each_image]))
-        return self.box_mlp(
-            self.reduce_box(torch.cat([maps.pool_all(boxes, self.levels) for maps, boxes in each_image]))
-        )
+        pooled = torch.cat([maps.pool_all(boxes, self.levels) for maps, boxes in each_image])
+        # This MLP starts untrained. Left free, its output soon grows until it drowns the labels and positions.
+        return layer_norm(self.box_mlp(self.reduce_box(pooled)), [self.object_width])
 
     def pairs(self, batch: Batch, prepared: Tensor, pairs: Tensor) -> Tensor:
         # (i, j) and (j, i) have the same union, so it is pooled and reduced once.
