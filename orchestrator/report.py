@@ -80,7 +80,9 @@ def _scores_table(name: str, dataset: str, mode: str, split: str, members: list[
         remark = "" if row[split] else "validation only" if row["status"] == "done" else row["status"]
         lines.append([row["backbone"], row["method"], str(row["seed"]), *scores, remark])
     notes = [f"{row['images'][split]:,} images" for row in done[:1]]
-    notes += dict.fromkeys(f"features: {row['features']}" for row in done)
+    notes += dict.fromkeys(
+        " from ".join(filter(None, [f"features: {row['features']}", row["extractor"]])) for row in done
+    )
     notes += dict.fromkeys(f"zero-shot triplets: {row['zero_shot']}" for row in done)
     title = f"{name}: {dataset}, {mode}, {'test' if split == 'test' else 'validation'} split, in percent"
     body = table(["backbone", "method", "seed", *columns, ""], lines, numeric_from=2)

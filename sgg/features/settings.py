@@ -22,6 +22,12 @@ class VisionConfig(Settings):
     max_detections: PositiveInt = 80
     flip: bool = True
 
+    @property
+    def extractor_name(self) -> str:
+        if self.detector:
+            return f"detector {self.detector.name}"
+        return f"{self.backbone}{'' if self.pretrained else ' with random weights'}"
+
     def used(self, detected: bool) -> dict[str, Any]:
         """What shapes the views, apart from the content of files."""
         names = {"image_size", "flip", *(("max_detections",) if detected else ())}

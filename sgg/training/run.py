@@ -82,6 +82,7 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "run_key": trial.run_key,
         "finished": time.time(),
         "features": config.features,
+        "extractor": None if config.features == "none" else config.vision.extractor_name,
         "synthetic": dataset.synthetic,
         "caveat": dataset.caveat,
         "images": {split: len(scenes) for split, scenes in dataset.splits.items()},

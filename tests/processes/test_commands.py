@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from functools import partial
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.slow
 SGG = [sys.executable, "-m", "orchestrator"]
 MATRIX = {"backbone": ["motifs", "transformer"], "method": ["baseline", "camodule+eicr"]}
 SEARCH = {"s": eicr_search(when={"method": "camodule+eicr"}, run_on={"backbone": "transformer"})}
-LONGER = TINY["train"] | {"steps": 900, "validate_every": 50, "log_every": 50}
+LONGER = TINY["train"] | {"steps": 2000, "validate_every": 50, "log_every": 50}
 
 
 def command(*arguments, under=(), **options):
@@ -32,7 +34,10 @@ def command(*arguments, under=(), **options):
 
 
 def start(*arguments):
-    return subprocess.Popen([*SGG, *map(str, arguments)], stderr=subprocess.PIPE, text=True, start_new_session=True)
+    """As from a terminal. A test run in the background of a script would pass on that it ignores Ctrl-C."""
+    hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    line = [*SGG, *map(str, arguments)]
+    return subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=hear)
 
 
 def wait_for(condition, seconds=180):
@@ -144,6 +149,21 @@ def test_a_default_run_talks_to_this_machine_alone(tmp_path):
     assert contacted | listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+def test_a_run_joins_a_cluster_that_is_already_there(tmp_path):
+    """The cluster is a local one of ours, whose switches and token the second driver inherits."""
+    host = (
+        "import subprocess, sys; from orchestrator.cluster import connect, Resources\n"
+        "with connect(Resources(), None):\n"
+        "    import ray\n"
+        "    sys.exit(subprocess.call([*sys.argv[1:], '--address', ray.get_runtime_context().gcs_address]))"
+    )
+    environment = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    arguments = "run", write_experiment(tmp_path), "--out", tmp_path / "out"
+    result = command(*arguments, under=[sys.executable, "-c", host], env=environment)
+    assert result.returncode == 0, result.stderr
+    assert sgg_json("report", tmp_path / "out")[0]["status"] == "done"
+
+
 def test_one_failed_trial_never_stops_the_others(tmp_path):
     overrides = [{"when": {"seed": 0}, "set": {"train.lr": 1e30}}]
     path = write_experiment(tmp_path, matrix={"backbone": "motifs", "seed": [0, 1, 2]}, overrides=overrides)
@@ -202,13 +222,17 @@ def test_the_quickstart(tmp_path):
     result = command("run", ROOT / "experiments" / "quickstart.yaml", "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Synthetic" in result.stdout
+    assert "features: cached from test_resnet with random weights" in result.stdout
     assert f"sgg ui {tmp_path}" in result.stdout
-    recall = {(row["backbone"], row["method"]): row["test"]["mR@100"] for row in sgg_json("report", tmp_path)}
-    assert all(recall[backbone, "eicr"] > recall[backbone, "baseline"] for backbone, _ in recall)
+    recall = {
+        (row["backbone"], row["mode"], row["method"]): row["test"]["mR@100"] for row in sgg_json("report", tmp_path)
+    }
+    assert len(recall) == 27
+    assert all(recall[backbone, mode, "eicr"] > recall[backbone, mode, "baseline"] > 10 for backbone, mode, _ in recall)
 
 
 def test_the_real_experiment_shrunk(real_data, tmp_path):
-    changes = ["train.steps=150", "search.eicr.trials=2", "search.eicr.random_starts=1"]
+    changes = ["train.steps=700", "search.eicr.trials=2", "search.eicr.random_starts=1"]
     options = ["--only", "method=baseline,eicr", *(part for change in changes for part in ("--set", change))]
     environment = os.environ | {"SGG_DATA": str(real_data)}
     result = command("run", ROOT / "experiments" / "gqa200-mini.yaml", "--out", tmp_path, *options, env=environment)
