@@ -1,22 +1,25 @@
 """What to run next. Ray, or a plain loop, takes jobs from the agenda and hands them back when they end."""
 
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.backlog import Backlog
 from orchestrator.manifest import Manifest, Row, SearchRow
-from orchestrator.plan import Plan, PlannedTrial
+from orchestrator.plan import Draft, Plan, PlannedTrial
 from orchestrator.search import Search, search_key
 from orchestrator.structure import Cell
-from orchestrator.worker import Job
-from sgg.errors import InputError
-from sgg.features.cache import Shard, ViewSet
-from sgg.files import digest, write_record
+from orchestrator.worker import LOST, Job, JobId, Outcome, disk_full
+from sgg.errors import DataChanged, InputError, disk_is_full
+from sgg.features.cache import ViewSet
+from sgg.files import digest, has_record, write_record
 from sgg.store import TrialFiles
 from sgg.trial import Trial, view_sets
 
-LOST = "Its process died, perhaps for lack of memory. Lower train.batch_size or resources.max_concurrent."
+EXTRACTION, POINTS, MATRIX = range(3)  # in order of priority: each holds up the next
+
+Admit = Callable[[Sequence[Job], Collection[Job]], Job | None]  # chooses among candidates, given the running jobs
 
 
 class Agenda:
@@ -27,83 +30,100 @@ class Agenda:
         planned = {search_key(each): each for each in reversed(plan.searches)}  # equal ones are one, named by the first
         self.searches = {key: Search(planned[key], out) for key in reversed(planned)}
         self.rows = {trial.draft.cell: _row(trial) for trial in plan.trials}
-        self.running: dict[str, Job] = {}  # by claim
-        self.errors: dict[str, str] = {}  # by the key of a task
+        self.errors: dict[JobId, str] = {}
+        self.halted: str | None = None  # why nothing more starts
+        self._backlog = Backlog()
         self._waiting = list(plan.trials)
-        self._shards: deque[Job] = deque()  # these three in order of priority: each holds up the next
-        self._points: deque[Job] = deque()
-        self._finals: deque[Job] = deque()
-        self._queued: set[str] = set()
+        self._queued: set[JobId] = set()
+        self._searches_of: dict[JobId, dict[str, Search]] = defaultdict(dict)  # those that a job is a point of
         self._view_sets: dict[ViewSet, ViewSet] = {}  # one of each, so that its key is worked out once
-        self._needs: dict[str, list[str]] = {}  # the keys of each trial's view sets
-        self._unextracted: Counter[str] = Counter()  # shards that have yet to end, by the key of their set
         self._release()
 
     @property
+    def running(self) -> dict[str, Job]:
+        """By claim."""
+        return self._backlog.running
+
+    @property
     def finished(self) -> bool:
-        return not (self._waiting or self._shards or self._points or self._finals or self.running)
+        return not self.running and bool(self.halted or not (self._waiting or self._backlog.waiting))
 
     @property
     def remaining(self) -> int:
         """Jobs that have yet to end, counting the points that searches will propose."""
         unasked = sum(search.spec.trials - len(search.points) for search in self.searches.values())
-        return (
-            unasked + len(self._waiting) + len(self._shards) + len(self._points) + len(self._finals) + len(self.running)
-        )
+        return unasked + len(self._waiting) + self._backlog.waiting + len(self.running)
 
     @property
     def failed(self) -> bool:
-        points = (point for search in self.searches.values() for point in search.points)
-        return any(row.error or row.key in self.errors for row in self.rows.values()) or any(p.error for p in points)
+        rows = (row.error or (row.key, None) in self.errors for row in self.rows.values())
+        points = (point.error for search in self.searches.values() for point in search.points)
+        return bool(self.halted) or any(rows) or any(points)
+
+    @property
+    def has_teams(self) -> bool:
+        return any(draft.resources.workers > 1 for draft in self.unfinished())
+
+    def unfinished(self) -> list[Draft]:
+        """The trials and searches that have something left to run."""
+        trials = [trial.draft for trial in self.plan.trials if self.rows[trial.draft.cell].status(self.out) != "done"]
+        return trials + [search.planned.draft for search in self.searches.values() if not search.finished]
 
     def start(self) -> list[Cell]:
         """Publish the manifest, and return the finished cells that it no longer lists. Failed trials start afresh."""
         stored = Manifest.open(self.out, self.plan.name)
         self._manifest = self._updated(stored)
         self._advance(self.searches.values())
-        for job in self._finals:
-            job.failure.unlink(missing_ok=True)
+        for files in filter(None, (row.files(self.out) for row in self.rows.values())):
+            files.failure.unlink(missing_ok=True)
         self._manifest.save(self.out)
         listed = {row.cell for row in self._manifest.rows}
         return [row.cell for row in stored.rows if row.cell not in listed and row.status(self.out) == "done"]
 
-    def take(self) -> Job | None:
+    def take(self, admit: Admit | None = None) -> Job | None:
         """A job that can start now, if there is one."""
-        for queue in (self._shards, self._points, self._finals):
-            if job := next((job for job in queue if self._ready(job)), None):
-                queue.remove(job)
-                job.failure.unlink(missing_ok=True)
-                self.running[job.claim] = job
-                return job
-        return None
+        candidates = [] if self.halted else self._backlog.next_up()
+        if job := admit(candidates, self.running.values()) if admit else next(iter(candidates), None):
+            self._backlog.start(job)
+            job.failure.unlink(missing_ok=True)
+        return job
 
-    def finish(self, job: Job) -> None:
-        """Take back a job that has ended. Its files say how."""
-        del self.running[job.claim]
-        if not job.result.exists():
-            self.errors[job.task.key] = job.error() or LOST
-            if not job.failure.exists():
-                write_record(job.failure, {"error": LOST})
-        if isinstance(job.task, Shard):  # if it failed, the trials that need it try it again, and fail with its error
-            self._unextracted[job.task.views.key] -= 1
-        elif concerned := [s for s in self.searches.values() if any(p.key == job.task.key for p in s.points)]:
-            waiting = len(self._waiting)
-            self._advance(concerned)
-            if len(self._waiting) < waiting:
-                self._manifest.save(self.out)
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        """Take back a job that has ended. If extraction failed, the trials that need it try again, and fail alike."""
+        self._backlog.end(job)
+        if outcome.kind == "halted":  # it says nothing about a search's point, so no search hears of it
+            self.halted = outcome.error
+            return
+        try:
+            self._record(job, outcome)
+        except InputError as error:
+            self.halted = str(error)
+        except OSError as error:
+            if not disk_is_full(error):
+                raise
+            self.halted = disk_full(self.out)
 
-    def _ready(self, job: Job) -> bool:
-        return job.claim not in self.running and not any(
-            self._unextracted[key] for key in self._needs.get(job.task.key, ())
-        )
+    def _record(self, job: Job, outcome: Outcome) -> None:
+        if not job.done:
+            self.errors[job.id] = outcome.error or f"It ended, but its files cannot be seen in {self.out}."
+            if outcome.kind == LOST.kind and not has_record(job.failure):
+                write_record(job.failure, {"error": outcome.error})
+        waiting = len(self._waiting)
+        self._advance(list(self._searches_of.get(job.id, {}).values()))
+        if len(self._waiting) < waiting:
+            self._manifest.save(self.out)
 
     def _advance(self, searches: Iterable[Search]) -> None:
         for search in searches:
             search.propose(self.errors)
             for number, trial in search.trials.items():
-                if not search.points[number].settled:
-                    self._queue(self._points, f"{_search_row(search)}, point {number}", trial)
-        self._release()
+                if not search.points[number].settled and search.is_due(number):
+                    label, resources = f"{_search_row(search)}, point {number}", search.planned.draft.resources
+                    job = Job.of_trial(label, trial, resources, self.out, search.bar(number))
+                    self._searches_of[job.id][search.key] = search
+                    self._queue(job, trial, POINTS)
+            if search.finished:
+                self._release()
 
     def _release(self) -> None:
         """Queue the matrix trials whose searches have all ended."""
@@ -114,6 +134,8 @@ class Agenda:
             if not all(search.finished for search in searches):
                 waiting.append(planned)
                 continue
+            if searches and _row(planned).identity != row.identity:
+                raise DataChanged
             try:
                 for search in searches:
                     if search.best is None:
@@ -124,26 +146,25 @@ class Agenda:
                 row.error = str(error)
             else:
                 row.run_key, row.key = trial.run_key, trial.key
-                self._queue(self._finals, str(row.cell), trial)
+                self._queue(Job.of_trial(str(row.cell), trial, planned.draft.resources, self.out), trial, MATRIX)
         self._waiting = waiting
 
-    def _queue(self, queue: deque[Job], label: str, trial: Trial) -> None:
-        job = Job.of_trial(label, trial, self.out)
-        if self._add(queue, job):
-            trained = TrialFiles(self.out, trial.run_key, trial.key).weights.exists()
-            sets = [self._view_sets.setdefault(views, views) for views in view_sets(trial.config, trained=trained)]
-            self._needs[trial.key] = [views.key for views in sets]
-            for views in sets:
-                if views.key not in self._unextracted:
-                    added = [self._add(self._shards, Job.of_shard(shard, self.out)) for shard in views.shards]
-                    self._unextracted[views.key] = sum(added)
+    def _queue(self, job: Job, trial: Trial, tier: int) -> None:
+        if not self._is_new(job):
+            return
+        needs = []
+        for views in view_sets(trial.config, trained=TrialFiles(self.out, trial.run_key, trial.key).weights.exists()):
+            if views not in self._view_sets:
+                self._view_sets[views] = views
+                for shard in filter(self._is_new, (Job.of_shard(s, job.resources, self.out) for s in views.shards)):
+                    self._backlog.add(shard, EXTRACTION, holds=views.key)
+            needs.append(self._view_sets[views].key)
+        self._backlog.add(job, tier, needs=needs)
 
-    def _add(self, queue: deque[Job], job: Job) -> bool:
-        """Queue a job, unless it has been queued before or is done."""
-        new = job.task.key not in self._queued and not job.result.exists()
-        self._queued.add(job.task.key)
-        if new:
-            queue.append(job)
+    def _is_new(self, job: Job) -> bool:
+        """Whether it is neither done nor has been met before."""
+        new = job.id not in self._queued and not job.done
+        self._queued.add(job.id)
         return new
 
     def _updated(self, stored: Manifest) -> Manifest:

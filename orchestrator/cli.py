@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from sgg.errors import InputError, some
+from sgg.errors import InputError, Terminated, disk_is_full, some
 
 if TYPE_CHECKING:
     from orchestrator.agenda import Agenda
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sgg.data import scenes
     from sgg.metrics.evaluator import Summary
 
-TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+TRIAL_FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 
 class Commands(TyperGroup):
@@ -28,9 +28,14 @@ class Commands(TyperGroup):
         except InputError as error:
             print(f"Error: {error}", file=sys.stderr)
             raise typer.Exit(BAD_INPUT) from None
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as signal:
             print("Interrupted. The same command resumes from here.", file=sys.stderr)
-            raise typer.Exit(INTERRUPTED) from None
+            raise typer.Exit(TERMINATED if isinstance(signal, Terminated) else INTERRUPTED) from None
+        except Exception as error:
+            if not disk_is_full(error):
+                raise
+            print(f"Error: The disk is full. Free some space, and run the same command. ({error})", file=sys.stderr)
+            raise typer.Exit(TRIAL_FAILED) from None
 
 
 app = typer.Typer(
@@ -83,12 +88,37 @@ def run(
     changes: Set = None,
     data: Data = None,
     address: Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    origin: Annotated[tuple[Path, Path] | None, Option(hidden=True)] = None,  # 'submit' passes it; see `load_spec`
 ) -> None:
     """Run or resume an experiment on Ray."""
     from orchestrator.driver import run_on_ray
 
-    planned = _plan(experiment, only, changes, data)
+    planned = _plan(experiment, only, changes, data, origin)
     _conclude(run_on_ray(planned, out or Path("runs", planned.name), address))
+
+
+@app.command()
+def submit(
+    experiment: Experiment,
+    out: Out = None,
+    only: Only = None,
+    changes: Set = None,
+    data: Data = None,
+    address: Annotated[
+        str | None, Option(metavar="URL", help="The dashboard's. Default: $RAY_ADDRESS, or port 8265 here.")
+    ] = None,
+    wait: Annotated[
+        bool, Option("--wait/--detach", " /--no-wait", help="Follow the log, or print the job's id.")
+    ] = True,
+) -> None:
+    """Run or resume an experiment as a Ray Job, and exit with its status."""
+    from orchestrator.submit import submit
+
+    planned = _plan(experiment, only, changes, data)
+    out = out or Path("runs", planned.name)
+    given = {"--out": [str(out.expanduser().resolve())], "--only": only, "--set": changes, "--data": data and [data]}
+    options = [f"{flag}={value}" for flag, values in given.items() for value in values or ()]
+    raise typer.Exit(submit(experiment.expanduser(), options, address, wait=wait))
 
 
 @app.command()
@@ -120,6 +150,15 @@ def report(out: Folder, as_json: Json = False) -> None:
     from orchestrator.report import results_text
 
     _show(out, results_text, as_json)
+
+
+@app.command()
+def sync(out: Folder) -> None:
+    """Rebuild or catch up MLflow from the files: the folder's own store, or the one at $MLFLOW_TRACKING_URI."""
+    from orchestrator.tracking import catch_up
+
+    for name, runs in catch_up(out.expanduser().resolve()).items():
+        print(f"MLflow is up to date with {name}: {runs:,} runs.")
 
 
 @app.command()
@@ -222,11 +261,17 @@ def _print_scores(
     print(*filter(None, [basis, note, dataset.caveat]), sep="\n", file=sys.stderr if as_json else sys.stdout)
 
 
-def _plan(experiment: Path, only: list[str] | None, changes: list[str] | None, data: str | None) -> "Plan":
+def _plan(
+    experiment: Path,
+    only: list[str] | None,
+    changes: list[str] | None,
+    data: str | None,
+    origin: tuple[Path, Path] | None = None,
+) -> "Plan":
     from orchestrator.plan import Plan
     from orchestrator.spec import load_spec
 
-    return Plan(load_spec(experiment.expanduser(), changes or (), data), only or ())
+    return Plan(load_spec(experiment.expanduser(), changes or (), data, origin), only or ())
 
 
 def _conclude(agenda: "Agenda") -> None:
@@ -240,6 +285,8 @@ def _conclude(agenda: "Agenda") -> None:
     else:
         program = sys.argv[0] if Path(sys.argv[0]).name == "sgg" and not Path(sys.argv[0]).is_absolute() else "sgg"
         print(f"To open MLflow: {shlex.join([program, 'ui', str(agenda.out)])}")
+    if agenda.halted:
+        print(f"Error: {agenda.halted}", file=sys.stderr)
     raise typer.Exit(TRIAL_FAILED if agenda.failed else 0)
 
 

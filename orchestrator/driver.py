@@ -1,65 +1,75 @@
 """Carrying out a plan: check, lock the folder, run what is left, and keep MLflow in step."""
 
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Protocol
+from typing import NoReturn, Protocol
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from orchestrator.agenda import Agenda
-from orchestrator.cluster import connect
+from orchestrator.cluster import connect, in_ray_job
+from orchestrator.manifest import driver_lock
 from orchestrator.plan import Plan
 from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
-from orchestrator.structure import Resources
 from orchestrator.tracking import mirroring
-from orchestrator.worker import Job, attempt
-from sgg.errors import InputError, some
+from orchestrator.worker import attempt
+from sgg.errors import InputError, Terminated, disk_is_full, some
 
 
 class Executor(Protocol):
-    def run(self, agenda: Agenda, finish: Callable[[Job], None]) -> None:
-        """Take jobs until the agenda is finished, and hand each back through `finish`."""
+    def run(self, progress: Progress) -> None:
+        """Take jobs until the agenda is finished, and hand each back through `progress`."""
 
 
 class InProcess:
-    """One trial after another, without Ray."""
+    """One trial after another, without Ray. One worker takes the whole batch."""
 
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, agenda: Agenda) -> None:
         import torch
 
-        if resources.gpus and not torch.cuda.is_available():
-            raise InputError(f"resources.gpus is {resources.gpus:g}, but torch finds no GPU. Set it to 0.")
-        self.gpu, self.threads = resources.gpus != 0 and torch.cuda.is_available(), resources.cpus
+        self.agenda, self.has_gpu = agenda, torch.cuda.is_available()
+        for draft in agenda.unfinished():
+            if draft.resources.gpus and not self.has_gpu:
+                raise InputError(f"resources.gpus is {draft.resources.gpus:g}, but torch finds no GPU. Set it to 0.")
 
-    def run(self, agenda: Agenda, finish: Callable[[Job], None]) -> None:
-        while job := agenda.take():
-            attempt(job, agenda.out, gpu=self.gpu, threads=self.threads)
-            finish(job)
+    def run(self, progress: Progress) -> None:
+        while job := self.agenda.take():
+            progress.finish(job, attempt(job, self.agenda.out, gpu=self.has_gpu and job.resources.gpus != 0))
 
 
 def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Agenda:
-    return _drive(plan, out, lambda: connect(plan.resources, address))
+    @contextmanager
+    def on_ray(agenda: Agenda) -> Iterator[Executor]:
+        with connect(address, dashboard=agenda.has_teams) as home:  # Train needs it to free a lost team's resources
+            from orchestrator.tuning import OnRay
+
+            yield OnRay(agenda, home)
+
+    return _drive(plan, out, on_ray)
 
 
 def run_in_process(plan: Plan, out: Path) -> Agenda:
-    return _drive(plan, out, lambda: nullcontext(InProcess(plan.resources)))
+    return _drive(plan, out, lambda agenda: nullcontext(InProcess(agenda)))
 
 
-def _drive(plan: Plan, out: Path, start_executor: Callable[[], AbstractContextManager[Executor]]) -> Agenda:
+def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractContextManager[Executor]]) -> Agenda:
     if missing := plan.missing():
         raise InputError("\n  ".join(["These files are missing:", *missing]))
     out = out.expanduser().resolve()
+    if in_ray_job() and "working_dir_files" in out.parts:
+        raise InputError("Ray deletes a job's working directory. Give --out an absolute path on shared storage.")
     if not Agenda(plan, out).finished:
         for notice in (*plan.notices(), *preflight(plan)):
             print(notice, file=sys.stderr)
-    with _sole_driver(out), ExitStack() as outer, ExitStack() as inner:
+    with _hearing_sigterm(), _sole_driver(out), ExitStack() as outer, ExitStack() as inner:
         agenda = Agenda(plan, out)
-        executor = None if agenda.finished else inner.enter_context(start_executor())
+        executor = None if agenda.finished else inner.enter_context(start_executor(agenda))
         if set_aside := agenda.start():
             print(
                 f"Now left out of the report, as the experiment no longer asks for them: {some(set_aside)}. "
@@ -69,20 +79,34 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[], AbstractContextMa
         outer.enter_context(mirroring(out, plan.name))  # outlasts the executor, to record how its trials ended
         if executor:
             with Progress(agenda) as progress:
-                executor.run(agenda, progress.finish)
+                executor.run(progress)
     return agenda
 
 
 @contextmanager
+def _hearing_sigterm() -> Iterator[None]:
+    def terminate(*_: object) -> NoReturn:
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def _sole_driver(out: Path) -> Iterator[None]:
-    lock, holder = FileLock(out / ".driver.lock"), out / ".driver"
+    lock, holder = driver_lock(out), out / ".driver"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=1)  # others take it for a moment, to see whether a driver is at work
     except Timeout:
         name = holder.read_text() if holder.exists() else "another process"
         raise InputError(f"{out} is in use by {name}. Wait for it, or give another --out.") from None
     except OSError as error:
+        if disk_is_full(error):
+            raise
         raise InputError(f"--out {out} cannot be used as a folder: {error.strerror}.") from error
     try:
         holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock, Timeout
+
 from orchestrator.search import search_file
 from orchestrator.structure import Cell
 from sgg.errors import InputError
@@ -69,6 +71,18 @@ class Manifest:
 
     def save(self, out: Path) -> None:
         write_record(_file(out, self.name), asdict(self))
+
+
+def driver_lock(out: Path) -> FileLock:
+    return FileLock(out / ".driver.lock")
+
+
+def is_driven(out: Path) -> bool:
+    try:
+        with driver_lock(out).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def _file(out: Path, name: str) -> Path:

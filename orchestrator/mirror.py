@@ -14,7 +14,7 @@ from orchestrator.manifest import Manifest, SearchRow
 from orchestrator.report import results_text
 from orchestrator.search import search_file
 from orchestrator.structure import Cell
-from sgg.files import digest, read_record
+from sgg.files import digest, has_record, read_record
 from sgg.store import TrialFiles
 
 ROOT = "experiment"
@@ -33,8 +33,7 @@ class Points(NamedTuple):
 class Content:
     params: dict[str, Any] = field(default_factory=dict)
     tags: dict[str, Any] = field(default_factory=dict)
-    curves: list[Points] = field(default_factory=list)  # each step is sent once
-    final: list[Points] = field(default_factory=list)
+    curves: list[Points] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)  # text, by file name
 
 
@@ -71,7 +70,11 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
                 labels = _labels("point", search.cell, params | {"point": number})
                 files = TrialFiles(out, point["run_key"], point["key"])
                 name = f"{search.name} point {number}"
-                yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
+                if point["pruned"]:
+                    labels.tags["sgg.pruned_at"] = point["pruned"][0]
+                    yield View(f"{id_}/{number}", id_, name, "KILLED", "pruned", partial(_trial, files, labels))
+                else:
+                    yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
 
     for row in manifest.rows:
         if stored := row.files(out):
@@ -98,14 +101,14 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
     if files.config.exists():
         content.params |= read_record(files.config)["used"]
     content.curves = [Points(**entry) for entry in files.log.read()]
-    if files.result.exists():
+    if has_record(files.result):
         result = read_record(files.result)
         content.tags |= {f"sgg.{name}": result[name] for name in ("synthetic", "zero_shot", "selected_step")}
         content.tags["mlflow.note.content"] = result["caveat"] or ""
         # MLflow's tables show a curve's last point, so the chosen checkpoint's scores get names of their own.
         groups = {"val_selected": result["val"], "test": result.get("test", {})}
         scores = {f"{group}/{name}": score for group, each in groups.items() for name, score in each.items()}
-        content.final = [Points(result["selected_step"], result["finished"], scores)]
+        content.curves.append(Points(result["selected_step"], result["finished"], scores))
     if files.result.exists() or files.failure.exists():
         stored = files.config, files.environment, files.log.path, files.result, files.failure
         content.artifacts = {path.name: path.read_text() for path in stored if path.exists()}
@@ -121,7 +124,7 @@ def _search(search: SearchRow, record: dict[str, Any], out: Path) -> Content:
             best = max(best, point["score"])
             finished = TrialFiles(out, point["run_key"], point["key"]).result.stat().st_mtime
             content.curves.append(Points(number, finished, {"search/score": point["score"], "search/best": best}))
-        elif not point["error"]:
+        elif not (point["error"] or point["pruned"]):
             break  # later points wait, so that the curve is sent in order
     if record["finished"] and record["best"] is not None:
         content.tags |= {f"best.{key}": value for key, value in record["points"][record["best"]]["values"].items()}

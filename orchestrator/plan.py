@@ -1,22 +1,23 @@
 """From a spec to its trials and searches, each with all its settings resolved and checked."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import prod
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from orchestrator.document import nest, split_option
 from orchestrator.presets import RECIPES, recipe
-from orchestrator.spec import Spec, names_among
-from orchestrator.structure import Cell, Range, SearchSpec
+from orchestrator.spec import RESOURCE_KEYS, Spec, names_among
+from orchestrator.structure import Cell, Range, Resources, SearchSpec
 from sgg.config import TrialConfig
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
-from sgg.trial import missing_inputs
+from sgg.trial import input_files, missing_inputs
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Draft:
 
     cell: Cell
     settings: dict[str, Any]
+    resources: Resources
 
     @cached_property
     def config(self) -> TrialConfig:
@@ -61,7 +63,7 @@ class PlannedTrial:
 
 class Plan:
     def __init__(self, spec: Spec, only: Sequence[str] = ()) -> None:
-        self.spec, self.name, self.resources = spec, spec.structure.name, spec.structure.resources
+        self.spec, self.name, self.limits = spec, spec.structure.name, spec.structure.resources
         self._searches: dict[tuple[str, Cell], PlannedSearch] = {}
         matrix = spec.structure.matrix
         axes = spec.structure.datasets, matrix.backbone, matrix.mode, matrix.method, matrix.seed
@@ -76,10 +78,20 @@ class Plan:
 
     def missing(self) -> list[str]:
         """The files that the trials need and that are not there."""
-        configs = (draft.config for draft in self.drafts)
-        distinct = {(c.source, c.word_vectors, c.evaluation, c.features, c.vision, c.mode): c for c in configs}
-        paths = dict.fromkeys(path for config in distinct.values() for path in missing_inputs(config))
+        paths = dict.fromkeys(path for config in self._distinct_readers() for path in missing_inputs(config))
         return [_with_cause(path) for path in paths]
+
+    def inputs(self) -> list[Path]:
+        """What every node has to see: the trials' files, and an image of each split. Each makes its own toy data."""
+        paths: dict[Path, None] = {}
+        for config in self._distinct_readers():
+            own_copy = config.source.root if config.source.format == "toy" else None
+            paths |= {path: None for path in input_files(config, images=True) if own_copy not in path.parents}
+        return list(paths)
+
+    def _distinct_readers(self) -> Iterable[TrialConfig]:
+        configs = (draft.config for draft in self.drafts)
+        return {(c.source, c.word_vectors, c.evaluation, c.features, c.vision, c.mode): c for c in configs}.values()
 
     def notices(self) -> list[str]:
         """What is allowed, since a narrowed or shrunk experiment has it, but may be a mistake."""
@@ -118,7 +130,10 @@ class Plan:
             blind = {"evaluation.test": False} | (
                 {"evaluation.open_images": True} if spec.metric in OPEN_IMAGES_METRICS else {}
             )
-            draft = Draft(cell, self._draft(cell, spec.set).settings | blind)
+            seeing = self._draft(cell, spec.set)
+            draft = replace(seeing, settings=seeing.settings | blind)
+            if spec.prune_after is not None and spec.metric in OPEN_IMAGES_METRICS:
+                _require_validated(name, spec.metric, draft)
             _check_space(name, spec.space, draft)
             search = self._searches[name, cell] = PlannedSearch(name, spec, draft)
             size = prod(spec.space[key].size(value) for key, value in search.start.items())
@@ -144,7 +159,24 @@ class Plan:
             "mode": cell.mode,
             "seed": cell.seed,
         }
-        return Draft(cell, recipe(name, cell.backbone) | settings | axes)
+        resources = structure.resources.model_dump(include=set(Resources.model_fields))
+        resources |= {key.partition(".")[2]: settings.pop(key) for key in RESOURCE_KEYS if key in settings}
+        return Draft(cell, recipe(name, cell.backbone) | settings | axes, _resources(resources, cell))
+
+
+def _resources(values: Mapping[str, Any], cell: Cell) -> Resources:
+    try:
+        resources = Resources.parse(values)
+    except InputError as error:
+        raise InputError(f"resources.{error} (in trial {cell})") from None
+    if resources.workers > 1 and resources.gpus not in (None, 0, 1):
+        raise InputError(f"Workers of one trial cannot share a GPU. Set resources.gpus to 1 (in trial {cell}).")
+    return resources
+
+
+def _require_validated(name: str, metric: str, draft: Draft) -> None:
+    if draft.config.select_by not in OPEN_IMAGES_METRICS:
+        raise InputError(f"search.{name}.prune_after needs {metric} at each validation. Set train.select_by to it.")
 
 
 def _selected(matrix: list[Cell], only: Sequence[str]) -> list[Cell]:

@@ -1,6 +1,10 @@
-"""Switches that keep Ray and MLflow from contacting other machines. Set them before importing either library."""
+"""Switches that keep Ray and MLflow from contacting other machines. Set them before importing either library.
+
+And keeping credentials out of what is printed or stored.
+"""
 
 import os
+import re
 import secrets
 import site
 import tempfile
@@ -8,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+SHORTEST_SECRET = 4
 RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # or the opt-out itself is reported
@@ -60,3 +65,12 @@ def ray_home() -> Iterator[dict[str, str]]:
 def path_without_docker() -> str:
     """An MLflow server that finds `docker` contacts its daemon, whatever its flags."""
     return os.pathsep.join(folder for folder in os.get_exec_path() if not os.path.lexists(Path(folder, "docker")))
+
+
+def redacted(text: str) -> str:
+    """Without credentials: those within addresses, and the values of variables that are named like secrets."""
+    for name, value in os.environ.items():
+        if len(value) >= SHORTEST_SECRET and re.search("(TOKEN|PASSWORD|SECRET|_KEY)$", name):
+            text = text.replace(value, "***")
+    text = re.sub(r"(?<=://)[^\s/@]*(:\S*)?@", "***@", text)
+    return re.sub(r"(?i)([?&;][\w-]*(token|password|pwd|secret|key|signature)=)[^\s&;]+", r"\1***", text)

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from orchestrator.agenda import Agenda
 from orchestrator.report import latest
-from orchestrator.worker import Job
+from orchestrator.worker import Job, Outcome
 from sgg.files import read_record
 from sgg.store import TrialFiles
 from sgg.trial import Trial
@@ -36,17 +36,24 @@ class Progress:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._live.stop()
 
-    def finish(self, job: Job) -> None:
-        self.agenda.finish(job)
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        self.agenda.finish(job, outcome)
         self._ended += 1
-        if error := self.agenda.errors.get(job.task.key):
-            outcome = Text(f"failed: {error}", "red")
+        for notice in outcome.notices:
+            self.note(f"{job.label}: {notice}")
+        if outcome.kind == "pruned":
+            ending = Text("pruned")
+        elif error := outcome.error if outcome.kind == "halted" else self.agenda.errors.get(job.id):
+            ending = Text(f"failed: {error}", "red")
         elif not isinstance(job.task, Trial):
-            outcome = Text("done")
+            ending = Text("done")
         else:
             scores = read_record(job.result)["val"]
-            outcome = Text("val " + ", ".join(f"{name} {scores[name]:.1f}" for name in ("R@100", "mR@100", "F@100")))
-        self._console.print(Text.assemble((f"{self._count()} ", "dim"), f"{job.label}: ", outcome), soft_wrap=True)
+            ending = Text("val " + ", ".join(f"{name} {scores[name]:.1f}" for name in ("R@100", "mR@100", "F@100")))
+        self.note(Text.assemble(f"{job.label}: ", ending))
+
+    def note(self, text: str | Text) -> None:
+        self._console.print(Text.assemble((f"{self._count()} ", "dim"), text), soft_wrap=True)
 
     def _count(self) -> str:
         elapsed = timedelta(seconds=round(time.monotonic() - self._started))

@@ -7,6 +7,7 @@ as JSON, and Optuna's study is rebuilt from them for each proposal.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,9 +15,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.plan import PlannedSearch
+from orchestrator.pruning import Bar, Verdict, best_so_far
 from orchestrator.structure import Range
-from sgg.errors import InputError
-from sgg.files import digest, read_record, write_record
+from orchestrator.worker import JobId
+from sgg.errors import DataChanged, InputError
+from sgg.files import digest, has_record, read_record, write_record
 from sgg.store import TrialFiles
 from sgg.trial import Trial
 
@@ -34,10 +37,11 @@ class Point:
     key: str | None = None
     score: float | None = None
     error: str | None = None
+    pruned: Verdict | None = None
 
     @property
     def settled(self) -> bool:
-        return self.score is not None or self.error is not None
+        return self.score is not None or self.error is not None or self.pruned is not None
 
 
 def search_file(out: Path, key: str) -> Path:
@@ -53,9 +57,11 @@ class Search:
         self.planned, self.spec, self.out, self.key = planned, planned.spec, out, search_key(planned)
         self.points: list[Point] = []
         self.trials: dict[int, Trial] = {}  # by point
+        self._bars: dict[int, Bar | None] = {}
+        self._curves: dict[int, dict[int, float]] = {}
         file = search_file(out, self.key)
         for stored in read_record(file)["points"] if file.exists() else ():
-            self._add(stored["values"])
+            self._add(stored["values"]).pruned = stored["pruned"] and Verdict(*stored["pruned"])
         self.settle({})
 
     @property
@@ -68,27 +74,43 @@ class Search:
         scores = {number: point.score for number, point in enumerate(self.points) if point.score is not None}
         return max(scores, key=scores.__getitem__, default=None)
 
-    def settle(self, errors: Mapping[str, str]) -> None:
-        """Take in new results, and this call's errors by key. A point that diverged would again, so it stays failed."""
+    def settle(self, errors: Mapping[JobId, str]) -> None:
+        """Take in new results, and this call's errors. A point that diverged would again, so it stays failed."""
         for number, trial in self.trials.items():
-            if (point := self.points[number]).settled:
+            if (point := self.points[number]).settled or not self.is_due(number):
                 continue
-            files = TrialFiles(self.out, trial.run_key, trial.key)
-            if files.result.exists():
+            files, bar = TrialFiles(self.out, trial.run_key, trial.key), self.bar(number)
+            if verdict := bar and bar.verdict(files.log):
+                point.pruned = verdict
+            elif has_record(files.result):
                 point.score = read_record(files.result)["val"][self.spec.metric]
-            elif files.failure.exists() and read_record(files.failure).get("diverged"):
+            elif has_record(files.failure) and read_record(files.failure).get("diverged"):
                 point.error = files.error()
             else:
-                point.error = errors.get(trial.key)
+                point.error = errors.get((trial.key, bar))
 
-    def propose(self, errors: Mapping[str, str]) -> None:
+    def is_due(self, number: int) -> bool:
+        """Whether a point may run. Its bar, if it has one, needs the earlier points to have ended."""
+        return self.spec.prune_after is None or all(point.settled for point in self.points[: self._known(number)])
+
+    def bar(self, number: int) -> Bar | None:
+        """From the points that it was proposed from. Under EICR scores say little until the curriculum is over."""
+        if self.spec.prune_after is not None and number not in self._bars:
+            config, earlier = self.trials[number].config, self.points[: self._known(number)]
+            first = max(config.curriculum_end, math.ceil(self.spec.prune_after * config.train.steps))
+            peers = [self._curve(peer) for peer, point in enumerate(earlier) if point.score is not None]
+            self._bars[number] = Bar.of(self.spec.metric, peers, range(first, config.train.steps))
+        return self._bars.get(number)
+
+    def propose(self, errors: Mapping[JobId, str]) -> None:
         """Add every point whose turn has come, and store the search."""
+        if search_key(self.planned) != self.key:
+            raise DataChanged
         self.settle(errors)
         while (number := len(self.points)) < self.spec.trials:
-            known = 0 if number < self.spec.starts else max(self.spec.starts, number + 1 - self.spec.parallel)
-            if not all(point.settled for point in self.points[:known]):
+            if not all(point.settled for point in self.points[: self._known(number)]):
                 break
-            self._add(self._ask(known))
+            self._add(self._ask(self._known(number)))
             self.settle(errors)
         record = {
             **self.spec.design,
@@ -98,12 +120,23 @@ class Search:
         }
         write_record(search_file(self.out, self.key), record)
 
-    def _add(self, values: dict[str, Any]) -> None:
+    def _known(self, number: int) -> int:
+        """How many points a point is proposed from."""
+        return 0 if number < self.spec.starts else max(self.spec.starts, number + 1 - self.spec.parallel)
+
+    def _curve(self, number: int) -> dict[int, float]:
+        if number not in self._curves:
+            trial = self.trials[number]
+            self._curves[number] = best_so_far(TrialFiles(self.out, trial.run_key, trial.key).log, self.spec.metric)
+        return self._curves[number]
+
+    def _add(self, values: dict[str, Any]) -> Point:
         try:
             trial = self.trials[len(self.points)] = Trial.of(self.planned.draft.with_values(values))
             self.points.append(Point(values, trial.run_key, trial.key))
         except InputError as error:
             self.points.append(Point(values, error=str(error)))
+        return self.points[-1]
 
     def _ask(self, known: int) -> dict[str, Any]:
         """A point that is new and possible, so that neither a repeat nor a clash of settings spends the budget."""
@@ -127,8 +160,12 @@ class Search:
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for number, point in enumerate(self.points if known else ()):
             # A point that failed counts as the worst, and one whose score may not be used yet as running.
-            state, score = (TrialState.COMPLETE, point.score or 0) if number < known else (TrialState.RUNNING, None)
-            study.add_trial(create_trial(state=state, value=score, params=point.values, distributions=space))
+            result: dict[str, Any] = {"state": TrialState.COMPLETE, "value": point.score or 0}
+            if number >= known:
+                result = {"state": TrialState.RUNNING}
+            elif point.pruned:
+                result = {"state": TrialState.PRUNED, "intermediate_values": dict([point.pruned])}
+            study.add_trial(create_trial(params=point.values, distributions=space, **result))
         if not self.points:  # the first point is the settings as they stand
             study.enqueue_trial({key: value for key, value in start.items() if spans[key].holds(value)})
         for _ in range(MOST_DRAWS):

@@ -7,13 +7,14 @@ from typing import Any
 
 from orchestrator.document import absolute, assigned, flatten, nest, parse_yaml, read_yaml, split_option
 from orchestrator.presets import METHODS, SLOTS
-from orchestrator.structure import Override, SearchSpec, Selector, Structure
+from orchestrator.structure import Override, Resources, SearchSpec, Selector, Structure
 from sgg.config import TrialSettings
 from sgg.data.source import Source
 from sgg.errors import InputError
 from sgg.settings import choose, nearest_key
 
 SETTING_KEYS = [*TrialSettings.dotted_keys(), "recipe"]
+RESOURCE_KEYS = [f"resources.{name}" for name in Resources.model_fields]
 PATH_KEYS = ("word_vectors", "evaluation.zero_shot", "vision.detector", "vision.detections")
 
 
@@ -26,22 +27,26 @@ class Spec:
     forced: dict[str, Any]  # from --set, which nothing overrides
 
 
-def load_spec(path: Path, changes: Sequence[str] = (), data: str | None = None) -> Spec:
-    document = read_yaml(path)
+def load_spec(
+    path: Path, changes: Sequence[str] = (), data: str | None = None, origin: tuple[Path, Path] | None = None
+) -> Spec:
+    """`origin` is where relative paths start, in the file and in the options, if the file is a copy."""
+    document, (folder, cwd) = read_yaml(path), origin or (path.parent, Path.cwd())
     entries = {"name": path.stem} | {key: value for key, value in document.items() if key in Structure.model_fields}
-    replacement = _named(data, Path.cwd())
-    entries["datasets"] = _named(entries.get("datasets"), path.parent) or replacement
+    replacement = _named(data, cwd)
+    entries["datasets"] = _named(entries.get("datasets"), folder) or replacement
     forced: dict[str, Any] = {}
     for key, value in map(_change, changes):
         if key.startswith("datasets.") and isinstance(value, str):
-            value = _source(value, Path.cwd())
+            value = _source(value, cwd)
         if key.partition(".")[0] in Structure.model_fields:
-            entries = assigned(entries, key, _named(value, Path.cwd()) if key == "datasets" else value)
+            entries = assigned(entries, key, _named(value, cwd) if key == "datasets" else value)
+            forced |= {name: each for name, each in flatten({key: value}).items() if name in RESOURCE_KEYS}
         else:
-            forced |= _layer({key: value}, "--set ", Path.cwd())
-    settings = _layer({key: value for key, value in document.items() if key not in entries}, "", path.parent)
+            forced |= _layer({key: value}, "--set ", cwd)
+    settings = _layer({key: value for key, value in document.items() if key not in entries}, "", folder)
     structure = Structure.parse({key: value for key, value in entries.items() if value is not None})
-    return Spec(_resolved(structure, path.parent, replacement), settings, forced)
+    return Spec(_resolved(structure, folder, replacement), settings, forced)
 
 
 def changed_settings(changes: Sequence[str]) -> dict[str, Any]:
@@ -71,6 +76,8 @@ def _resolved(structure: Structure, base: Path, replacement: dict[str, str] | No
 
     def search(given: SearchSpec, where: str) -> SearchSpec:
         for key in given.space:
+            if key in RESOURCE_KEYS:
+                raise InputError(f"{where}.space.{key}: resources cannot be searched.")
             _check_key(key, f"{where}.space.")
         run_on = selector(given.run_on, f"{where}.run_on")
         update = {
@@ -115,7 +122,8 @@ def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = 
     for key, value in flatten(entries).items():
         if value in (None, {}) and any(known.startswith(f"{key}.") for known in SETTING_KEYS):
             continue  # a group with nothing under it
-        _check_key(key, where, slots=slots)
+        if key not in RESOURCE_KEYS:
+            _check_key(key, where, slots=slots)
         layer[key] = absolute(value, base) if key in PATH_KEYS and isinstance(value, str) else value
     TrialSettings.check_values(nest(layer), where)
     return layer
@@ -123,7 +131,7 @@ def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = 
 
 def _check_key(key: str, where: str, *, slots: bool = False) -> None:
     if key not in SETTING_KEYS:
-        valid = SETTING_KEYS if where.endswith(".") else [*SETTING_KEYS, *Structure.dotted_keys()]
+        valid = [*SETTING_KEYS, *RESOURCE_KEYS] if where.endswith(".") else [*SETTING_KEYS, *Structure.dotted_keys()]
         raise InputError(f"{where}{key} is not a setting. {nearest_key(key, valid)}")
     if key in SLOTS and not slots:
         raise InputError(f"{where}{key} would change what a method is. Define a new one under 'methods' instead.")

@@ -10,6 +10,7 @@ from sgg.config import Backbone, Metric, Mode
 from sgg.settings import Settings
 
 MOST_RANDOM_STARTS = 10
+SMALLEST_GPU_SHARE = 0.01
 
 Layer = Annotated[dict[str, Any], BeforeValidator(lambda entries: {} if entries is None else entries)]
 
@@ -88,6 +89,7 @@ class SearchSpec(Settings):
     trials: int = Field(ge=2)
     random_starts: PositiveInt | None = None
     parallel: PositiveInt = 2
+    prune_after: float | None = Field(None, ge=0, lt=1)  # a fraction of training
     metric: Metric = "F@100"
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -118,11 +120,27 @@ class SearchSpec(Settings):
 
 
 class Resources(Settings):
-    """For each trial."""
+    """For a trial. CPUs and GPUs are for each of its workers."""
 
     cpus: PositiveInt = 1
-    gpus: float | None = Field(None, ge=0, le=1)  # left out: one where there are any
+    gpus: float | None = Field(None, ge=0)  # left out: one where there are any
+    workers: PositiveInt = 1
+
+    @field_validator("gpus")
+    @classmethod
+    def _at_most_one(cls, gpus: float | None) -> float | None:
+        if gpus and gpus > 1:
+            raise ValueError(f"a worker has at most 1. For {gpus:g} GPUs a trial, set resources.workers instead.")
+        if gpus and gpus < SMALLEST_GPU_SHARE:
+            raise ValueError(f"must be 0, or at least {SMALLEST_GPU_SHARE}.")
+        return gpus
+
+
+class Limits(Resources):
+    """What trials get unless they are given their own, and what holds for the whole run."""
+
     max_concurrent: PositiveInt | None = None
+    retries: NonNegativeInt = 3  # of a trial whose process or node is lost
 
 
 class Structure(Settings):
@@ -133,4 +151,4 @@ class Structure(Settings):
     methods: dict[str, Layer] = Field({})
     overrides: list[Override] = Field([])
     search: dict[str, SearchSpec] = Field({})
-    resources: Resources = Field(default_factory=Resources)
+    resources: Limits = Field(default_factory=Limits)

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from orchestrator import privacy
-from orchestrator.manifest import Manifest
+from orchestrator.manifest import Manifest, is_driven
 from orchestrator.mirror import View, metric_name, views
 from orchestrator.mlflow_store import artifact_root, open_own_store, outside_store
+from sgg.errors import InputError
+from sgg.files import digest
 
 SYNC_SECONDS = 3
 KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
-# By default, one call to a server that is down blocks for four minutes.
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+IDLE_PER_BUSY = 10  # so that looking through a long sweep takes the same share of a core as a short one
+LOCK_SECONDS = 60
+# By default, one call to a server that is down blocks for four minutes. A retry could also create a run twice.
+IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+QUIET = {"MLFLOW_LOGGING_LEVEL": "CRITICAL", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # they show addresses
 
 
 @contextmanager
@@ -32,7 +38,7 @@ def mirroring(out: Path, name: str) -> Iterator[None]:
         [sys.executable, "-Pm", "orchestrator.tracking", str(out), name],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
-        env={**IMPATIENT, "MLFLOW_LOGGING_LEVEL": "ERROR", **os.environ, **privacy.MLFLOW},
+        env={**os.environ, **_variables()},
         start_new_session=True,  # out of Ctrl-C's reach
     )
     try:
@@ -41,13 +47,41 @@ def mirroring(out: Path, name: str) -> Iterator[None]:
         writer.communicate()
 
 
+def catch_up(out: Path) -> dict[str, int]:
+    """Bring the store up to date with every experiment in a folder, and count the runs of each."""
+    names, counts = [manifest.name for manifest in Manifest.all_in(out)], {}
+    try:
+        with privacy.environment(**_variables()), chdir(Path.cwd()), _store_lock(out).acquire(LOCK_SECONDS):
+            for name in names:
+                writer = Writer(out, name)
+                writer.sync(active=is_driven(out))
+                counts[name] = len(writer.runs)
+    except Timeout:
+        raise InputError(f"A run in {out} is writing to this MLflow store, and keeps it up to date itself.") from None
+    except Exception as error:
+        raise InputError(f"MLflow could not be brought up to date. {_cause(error)}") from None
+    return counts
+
+
+def _variables() -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in IMPATIENT.items()} | QUIET | privacy.MLFLOW
+
+
+def _store_lock(out: Path) -> FileLock:
+    return FileLock(out / f".mlflow-{digest(privacy.redacted(outside_store() or ''))}.lock")
+
+
+def _cause(error: Exception) -> str:
+    return f"{privacy.redacted(str(error)):.300}"
+
+
 class Mirrored(NamedTuple):
-    """What MLflow holds of a view. Its tags keep this, so that any later writer goes on from there."""
+    """What MLflow holds of a view. It is read from there, so that any later writer goes on where the last stopped."""
 
     run_id: str
     status: str = "RUNNING"
     version: str = ""
-    step: int = -1
+    steps: Mapping[str, int] = MappingProxyType({})  # the last of each curve
     current: bool = True
     deleted: bool = False
 
@@ -66,10 +100,16 @@ class Writer:
             experiment.experiment_id if experiment else self.client.create_experiment(name, location, KIND)
         )
         self.folder_id = Manifest.open(out, name).id
-        self.runs = dict(self._existing())
+        self.runs: dict[str, Mirrored] = {}
+        for id_, run in sorted(self._existing(), key=lambda found: (found[1].deleted, not found[1].version)):
+            if self.runs.setdefault(id_, run) is not run and not (run.deleted or run.version):
+                self.client.delete_run(run.run_id)  # an empty twin, from a request that timed out and still got through
+        self.scan_seconds = 0.0
 
     def sync(self, *, active: bool) -> None:
+        started = time.process_time()
         current = list(views(Manifest.open(self.out, self.name), self.out, active=active))
+        self.scan_seconds = time.process_time() - started
         for view in current:
             run = self.runs.get(view.id) or self._create(view)
             if not run.deleted and (run.status, run.version, run.current) != (view.status, view.version, True):
@@ -89,7 +129,8 @@ class Writer:
             page = self.client.search_runs([self.experiment], query, ViewType.ALL, page_token=token)
             for run in page:
                 tags, info = run.data.tags, run.info
-                state = tags.get("sgg.version", ""), int(tags.get("sgg.step", -1)), tags.get("sgg.current") != "False"
+                steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
+                state = tags.get("sgg.version", ""), steps, tags.get("sgg.current") != "False"
                 yield tags["sgg.id"], Mirrored(info.run_id, info.status, *state, info.lifecycle_stage == "deleted")
             if not (token := page.token):
                 return
@@ -102,29 +143,27 @@ class Writer:
         return self.runs[view.id]
 
     def _update(self, run: Mirrored, view: View) -> Mirrored:
-        """Points keep the times in the files, so one that is sent again after a crash is not doubled."""
+        """Points go in order of step, and only past a curve's last. So none is doubled, wherever a writer died."""
         from mlflow.entities import Metric, Param, RunTag
 
         content = view.content()
-        fresh = [points for points in content.curves if points.step > run.step]
         metrics = [
             Metric(metric_name(name), value, int(1000 * points.time), points.step)
-            for points in (*fresh, *content.final)
+            for points in content.curves
             for name, value in points.metrics.items()
-            if value is not None
+            if value is not None and points.step > run.steps.get(metric_name(name), -1)
         ]
         params = [Param(key, str(value)) for key, value in content.params.items()]
         self.client.log_batch(run.run_id, metrics, params, synchronous=True)
         for file_name, text in content.artifacts.items():
             self.client.log_text(run.run_id, text, file_name)
-        step = max((points.step for points in fresh), default=run.step)
-        tags = content.tags | {"sgg.version": view.version, "sgg.step": step, "sgg.current": True}
+        tags = content.tags | {"sgg.version": view.version, "sgg.current": True}
         self.client.log_batch(run.run_id, tags=[RunTag(k, str(v)) for k, v in tags.items()], synchronous=True)
         if view.status != run.status:
             (self.client.update_run if view.status == "RUNNING" else self.client.set_terminated)(
                 run.run_id, view.status
             )
-        return Mirrored(run.run_id, view.status, view.version, step)
+        return Mirrored(run.run_id, view.status, view.version, {**run.steps, **{m.key: m.step for m in metrics}})
 
 
 def follow(out: Path, name: str) -> None:
@@ -137,7 +176,7 @@ def follow(out: Path, name: str) -> None:
 
     threading.Thread(target=await_close, daemon=True).start()
     writer, warned, active = None, False, True
-    with FileLock(out / ".mlflow.lock"):
+    with _store_lock(out):
         while active:
             active = not closed.is_set()
             try:
@@ -145,11 +184,10 @@ def follow(out: Path, name: str) -> None:
                 writer.sync(active=active)
             except Exception as error:
                 if not (warned and active):
-                    cause = re.sub(r"//[^/\s]*@", "//", f"{error!s:.300}")  # an address may hold a password
-                    cure = "Training goes on." if active else "Run the same command again to catch up."
-                    print(f"MLflow is behind the files. {cure} ({cause})", file=sys.stderr)
+                    cure = "Training goes on." if active else "'sgg sync' catches it up."
+                    print(f"MLflow is behind the files. {cure} ({_cause(error)})", file=sys.stderr)
                 writer, warned = None, True
-            closed.wait(SYNC_SECONDS)
+            closed.wait(max(SYNC_SECONDS, IDLE_PER_BUSY * (writer.scan_seconds if writer else 0)))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,27 @@
 """A unit of work, and running it so that its failure is recorded and stops nothing else."""
 
+import logging
+import os
 import traceback
+from contextlib import suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from sgg.errors import InputError
+from orchestrator.privacy import redacted
+from orchestrator.pruning import Bar
+from orchestrator.structure import Resources
+from sgg.errors import DataChanged, GivenUp, InputError, OutOfMemory, disk_is_full
 from sgg.features.cache import Shard
-from sgg.files import read_record, write_record
+from sgg.files import has_record, write_record
 from sgg.store import TrialFiles
 from sgg.trial import Trial
+
+LIVE_COST = 60  # of an image, against one with cached features. These only have to put trials in order.
+MODE_COST = {"predcls": 1, "sgcls": 1.2, "sgdet": 4}
+BACKBONE_COST = {"transformer": 1, "motifs": 1.1, "vctree": 1.3}
+
+JobId = tuple[str, Bar | None]
 
 
 class Job(NamedTuple):
@@ -16,32 +29,103 @@ class Job(NamedTuple):
 
     label: str
     task: Trial | Shard
+    resources: Resources
     claim: str  # two jobs with the same claim never run at once
     result: Path
     failure: Path
+    bar: Bar | None = None  # for a search point that may be pruned
 
     @classmethod
-    def of_trial(cls, label: str, trial: Trial, out: Path) -> Self:
+    def of_trial(cls, label: str, trial: Trial, resources: Resources, out: Path, bar: Bar | None = None) -> Self:
         files = TrialFiles(out, trial.run_key, trial.key)
-        return cls(label, trial, trial.run_key, files.result, files.failure)
+        return cls(label, trial, resources, trial.run_key, files.result, files.failure, bar)
 
     @classmethod
-    def of_shard(cls, shard: Shard, out: Path) -> Self:
-        return cls(str(shard), shard, shard.key, shard.file(out), shard.file(out).with_suffix(".failure.json"))
+    def of_shard(cls, shard: Shard, resources: Resources, out: Path) -> Self:
+        file, alone = shard.file(out), resources.model_copy(update={"workers": 1})
+        return cls(str(shard), shard, alone, shard.key, file, file.with_suffix(".failure.json"))
 
-    def error(self) -> str | None:
-        return read_record(self.failure)["error"] if self.failure.exists() else None
+    @property
+    def id(self) -> JobId:
+        return self.task.key, self.bar
+
+    @property
+    def done(self) -> bool:
+        return self.result.exists() if isinstance(self.task, Shard) else has_record(self.result)
+
+    @property
+    def length(self) -> float:
+        """A rough measure of how long it runs."""
+        if isinstance(self.task, Shard):
+            return 0
+        config = self.task.config
+        image = MODE_COST[config.mode] * BACKBONE_COST[config.backbone] + LIVE_COST * (config.features == "live")
+        return config.train.steps * config.train.batch_size * image / self.resources.workers
 
 
-def attempt(job: Job, out: Path, *, gpu: bool, threads: int) -> None:
+class Outcome(NamedTuple):
+    """How a job ended. 'halted' is a failure that any further job would meet too."""
+
+    kind: Literal["done", "pruned", "failed", "halted", "lost"]
+    error: str | None = None
+    notices: tuple[str, ...] = ()
+
+
+LOST = Outcome(
+    "lost",
+    "Its process died each time, perhaps for lack of memory. Lower train.batch_size or resources.max_concurrent.",
+)
+
+
+def disk_full(out: Path) -> str:
+    return f"The disk is full. Free some space for {out}, and run the same command to resume."
+
+
+def attempt(job: Job, out: Path, *, gpu: bool) -> Outcome:
+    """Only the loss of a team's other worker is raised, since only that is worth a retry."""
+    notices, log = BufferingHandler(capacity=100), logging.getLogger("sgg")
+    log.addHandler(notices)
     try:
-        from sgg.training.run import run_extraction, run_trial
+        outcome = _run(job, out, gpu)
+    finally:
+        log.removeHandler(notices)
+    return outcome._replace(notices=tuple(record.getMessage() for record in notices.buffer))
 
+
+def _run(job: Job, out: Path, gpu: bool) -> Outcome:
+    from sgg.training.run import run_extraction, run_trial
+    from sgg.training.team import lost_a_worker
+
+    try:
         if isinstance(job.task, Shard):
-            run_extraction(job.task, out, gpu=gpu, threads=threads)
+            run_extraction(job.task, out, gpu=gpu, threads=job.resources.cpus)
         else:
-            run_trial(job.task, out, gpu=gpu, threads=threads)
+            run_trial(job.task, out, gpu=gpu, threads=job.resources.cpus, give_up=job.bar and job.bar.verdict)
+    except GivenUp:
+        return Outcome("pruned")
+    except DataChanged as error:
+        return Outcome("halted", str(error))
     except Exception as error:
-        diverged = isinstance(error, FloatingPointError)
-        message = str(error) if diverged or isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        write_record(job.failure, {"error": message, "diverged": diverged, "traceback": traceback.format_exc()})
+        if lost_a_worker(error):
+            raise
+        if disk_is_full(error):
+            return Outcome("halted", disk_full(out))
+        worded = isinstance(error, InputError | FloatingPointError | OutOfMemory)
+        message = redacted(str(error) if worded else f"{type(error).__name__}: {error}")
+        details = {"diverged": isinstance(error, FloatingPointError), "traceback": redacted(traceback.format_exc())}
+        with suppress(OSError):
+            write_record(job.failure, {"error": message, **details})
+        return Outcome("failed", message)
+    return Outcome("done")
+
+
+def refresh_gpu() -> None:
+    """Before a process takes another job: give memory back. After a CUDA error it is of no use, so it has to end."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+        except RuntimeError:
+            os._exit(1)

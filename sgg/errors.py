@@ -1,11 +1,35 @@
-"""Bad input, and how to word it."""
+"""Bad input and other reasons to stop, and how to word them."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(Exception):
     """Something the user gave cannot be used. The message names the place, the cause and, where known, the cure."""
+
+
+class DataChanged(InputError):
+    def __init__(self) -> None:
+        super().__init__("The data changed while the experiment ran. Run the command again.")
+
+
+class OutOfMemory(Exception):
+    """The message names the settings to lower."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run as Ctrl-C does."""
+
+
+class GivenUp(Exception):
+    """A training run was stopped early, as its caller asked."""
+
+
+def disk_is_full(error: BaseException) -> bool:
+    """By its text, since safetensors and Ray wrap the system's error in their own."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
 def nearest(word: object, valid: Iterable[str]) -> str:

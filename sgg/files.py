@@ -56,6 +56,14 @@ def write_record(path: Path, record: Mapping[str, Any]) -> None:
         partial.write_text(stamp(record) + "\n")
 
 
+def has_record(path: Path) -> bool:
+    """Whether one is there and whole. A failing disk, or a copy that was broken off, can leave part of one."""
+    try:
+        return path.exists() and bool(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return False
+
+
 def read_record(path: Path) -> dict[str, Any]:
     return unstamp(read_json(path), path)
 

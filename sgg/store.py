@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from sgg.files import atomic, read_record, stamp, unstamp
+from sgg.files import atomic, has_record, read_record, stamp, unstamp
 
 Status = Literal["pending", "running", "interrupted", "failed", "done"]
 
@@ -41,6 +41,7 @@ class TrialFiles:
         self.environment = self.folder / "environment.json"
         self.log = MetricLog(self.folder / "metrics.jsonl")
         self.checkpoint = self.folder / "checkpoint.safetensors"
+        self.previous_checkpoint = self.folder / "previous-checkpoint.safetensors"
         self.weights = self.folder / "weights.safetensors"  # marks the end of training
         self.ranks = self.folder / key / "ranks.safetensors"
         self.failure = self.folder / key / "failure.json"
@@ -52,9 +53,9 @@ class TrialFiles:
         return FileLock(self.folder / ".lock")
 
     def status(self) -> Status:
-        if self.result.exists():
+        if has_record(self.result):
             return "done"
-        if self.failure.exists():
+        if has_record(self.failure):
             return "failed"
         if not self.config.exists():
             return "pending"

@@ -10,7 +10,7 @@ from sgg.config import TrialConfig
 from sgg.data.detections import OWN_DETECTIONS
 from sgg.data.images import survey
 from sgg.data.words import OWN_VECTORS
-from sgg.errors import InputError, some
+from sgg.errors import DataChanged, InputError, some
 from sgg.features import cache
 from sgg.features.cache import ViewSet
 from sgg.features.settings import VisionConfig
@@ -38,6 +38,10 @@ class Trial:
             test_inputs += [survey(source, "test").fingerprint] if config.evaluation.test else []
         return cls(config, inputs, test_inputs)
 
+    def check_unchanged(self) -> None:
+        if Trial.of(self.config) != self:
+            raise DataChanged
+
     @cached_property
     def run_key(self) -> str:
         """Names the training run: all that decides the weights. Trials that share it train once."""
@@ -51,16 +55,24 @@ class Trial:
         return digest([self.run_key, evaluation, [listed, *self.test_inputs] if self.test_inputs else None])
 
 
-def missing_inputs(config: TrialConfig) -> list[str]:
-    """The files that are not there. Images can be looked for only once the annotations are."""
-    annotations = list(config.source.files().values())
-    files = [*annotations, *filter(None, [word_vectors_file(config)]), *_zero_shot_files(config)]
-    images = []
+def input_files(config: TrialConfig, *, images: bool = False) -> list[Path]:
+    """All but the images, or with `images` the first of each split as well."""
+    files = [*config.source.files().values(), *filter(None, [word_vectors_file(config)]), *_zero_shot_files(config)]
     if config.features != "none":
         files += vision_of(config).files(config.mode == "sgdet")
-        if all(map(Path.is_file, annotations)):
-            images = [survey(config.source, split).absent for split in ("train", *config.scored_splits)]
-    return [str(path) for path in files if not path.is_file()] + [some(absent, 1) for absent in images if absent]
+        for split in ("train", *config.scored_splits) if images else ():
+            dataset = config.source.load()
+            files += [dataset.image_file(split, name) for name in dataset.splits[split].names[:1]]
+    return files
+
+
+def missing_inputs(config: TrialConfig) -> list[str]:
+    """The files that are not there. Images can be looked for only once the annotations are."""
+    missing = [str(path) for path in input_files(config) if not path.is_file()]
+    if config.features == "none" or not all(map(Path.is_file, config.source.files().values())):
+        return missing
+    images = (survey(config.source, split).absent for split in ("train", *config.scored_splits))
+    return missing + [some(absent, 1) for absent in images if absent]
 
 
 def word_vectors_file(config: TrialConfig) -> Path | None:

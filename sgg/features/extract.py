@@ -1,6 +1,7 @@
 """Filling the cache: running the frozen models over a shard's images."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from sgg.data.frame import in_frame, mirrored
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scenes
 from sgg.data.source import Source
-from sgg.errors import InputError
+from sgg.errors import DataChanged, InputError
 from sgg.features.cache import Shard, ViewSet
 from sgg.features.faster_rcnn import FasterRCNN, suppress
 from sgg.features.maps import Extractor, FeatureMaps, open_image
@@ -84,6 +85,8 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
     with FileLock(file.with_name(f".{file.stem}.lock")):
         if file.exists():
             return
+        if replace(views).key != views.key:  # a copy works its key out afresh
+            raise DataChanged
         dataset = views.dataset
         scenes = dataset.splits[views.split].take(np.arange(shard.start, shard.stop)).usable()
         extractor = load_extractor(views.vision, len(dataset.classes)).to(device)

@@ -1,5 +1,6 @@
 """The evaluator: it takes predictions a batch at a time and keeps only the rank at which each relation is hit."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,17 @@ class Evaluator:
             self._ranks[name][rows] = candidates(truth, predictions, ranking).first_hits(len(rows))
         if self._open_images:
             self._open_images.add(predictions, truth, rows)
+
+    @property
+    def tallies(self) -> list[np.ndarray]:
+        """All that it has learnt."""
+        return [*self._ranks.values(), *(self._open_images.tallies if self._open_images else ())]
+
+    def merge(self, others: Sequence[list[np.ndarray]]) -> None:
+        """Take in the tallies of evaluators that were given other images. Only ranks are bytes, and start high."""
+        for other in others:
+            for ours, theirs in zip(self.tallies, other, strict=True):
+                (np.minimum if ours.dtype == np.uint8 else np.maximum)(ours, theirs, out=ours)
 
     def summary(self) -> Summary:
         scores, per_predicate = recalls(self._truth, self._num_predicates, self._zero_shot, self._ranks)

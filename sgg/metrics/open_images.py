@@ -22,6 +22,10 @@ class OpenImages:
         self._scores = np.zeros((len(truth), TOP), np.float32)
         self._correct = {kind: np.zeros((len(truth), TOP), bool) for kind in ("rel", "phr")}
 
+    @property
+    def tallies(self) -> list[np.ndarray]:
+        return [self._ranks, self._predicates, self._scores, *self._correct.values()]
+
     def add(self, predictions: Predictions, truth: Scenes, rows: np.ndarray) -> None:
         """`truth` holds the batch's images, and `rows` are its relations' places in the split."""
         ranking = predictions.unconstrained(PREDICATES_PER_PAIR)

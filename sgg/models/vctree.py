@@ -83,15 +83,15 @@ class LinkScorer(nn.Module):
             return batch.pad(beliefs @ self.prior) @ batch.pad(beliefs).mT
 
 
-def link_loss(link_logits: Tensor, batch: Batch, pairs: Tensor) -> Tensor:
-    """Binary cross-entropy against 'related in either direction', averaged within each image and then over images."""
+def link_losses(link_logits: Tensor, batch: Batch, pairs: Tensor) -> Tensor:
+    """[B] binary cross-entropy against 'related in either direction', averaged within each image."""
     size = link_logits.shape[1]
     subjects, objects = batch.places[pairs].T
     related = torch.zeros_like(link_logits)
     related.view(-1, size)[subjects, objects % size] = 1
     losses = binary_cross_entropy_with_logits(link_logits, torch.maximum(related, related.mT), reduction="none")
     real = batch.present[:, :, None] & batch.present[:, None]
-    return ((losses * real).sum(dim=(1, 2)) / real.sum(dim=(1, 2))).mean()
+    return (losses * real).sum(dim=(1, 2)) / real.sum(dim=(1, 2))
 
 
 def _crowding(batch: Batch) -> Tensor:

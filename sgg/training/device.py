@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
+
+from sgg.errors import OutOfMemory
+from sgg.training.team import Team
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     half: torch.dtype | None = None  # the type of mixed precision, if it is on
+    team: Team = field(default_factory=Team.current)
 
     @classmethod
     def choose(cls, gpu: bool, precision: str) -> Self:
@@ -25,6 +29,17 @@ class Hardware:
 
     def scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16)
+
+
+@contextmanager
+def memory_for(activity: str, settings: str) -> Iterator[None]:
+    """Turn a lack of memory into advice. The innermost block words it."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise OutOfMemory(f"Out of memory while {activity}. Lower {settings}.") from error
+        raise
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, bat
 from sgg.metrics.ranking import Predictions
 from sgg.models.labels import final_labels
 from sgg.models.relation import RelationModel
-from sgg.training.device import Hardware
+from sgg.training.device import Hardware, memory_for
 
 LIVE_BATCH_SIZE = 4  # each image's feature maps take some 40 MB
 
@@ -29,27 +29,33 @@ def evaluate(
     """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label."""
     evaluator = Evaluator(truth, model.num_predicates, zero_shot, open_images=settings.open_images)
     correct = 0
-    for predictions in predict(model, views, hardware, settings.batch_size):
-        evaluator.add(predictions)
-        if views.mode == "sgcls":
-            correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
+    with memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair"):
+        for predictions in predict(model, views, hardware, settings.batch_size):
+            evaluator.add(predictions)
+            if views.mode == "sgcls":
+                correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
+    evaluator.merge(hardware.team.collect(evaluator.tallies))
     summary = evaluator.summary()
     if views.mode == "sgcls":
-        summary.scores["object_accuracy"] = 100 * correct / len(views.scenes.labels)
+        summary.scores["object_accuracy"] = 100 * sum(hardware.team.collect(correct)) / len(views.scenes.labels)
     return summary
 
 
 def predict(
     model: RelationModel, views: Views, hardware: Hardware, batch_size: int | None = None
 ) -> Iterator[Predictions]:
-    """Every ordered pair of each image that has an object. Images of like size share a batch, which saves padding."""
+    """Every ordered pair of each image that has an object. Images of like size share a batch, which saves padding.
+
+    A team's workers take the batches in turn.
+    """
     model.eval()
     by_size = np.argsort(views.counts, kind="stable")
     by_size = by_size[views.counts[by_size] > 0]
     most = batch_size or (LIVE_BATCH_SIZE if views.look else len(by_size))
-    for run in ragged.runs(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE):
-        for start in range(0, len(run), most):
-            yield _predict_batch(model, views, by_size[run[start : start + most]], hardware)
+    runs = ragged.runs(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE)
+    batches = [by_size[run[start : start + most]] for run in runs for start in range(0, len(run), most)]
+    for images in batches[hardware.team.rank :: hardware.team.size]:
+        yield _predict_batch(model, views, images, hardware)
 
 
 @torch.no_grad()

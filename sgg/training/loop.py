@@ -1,30 +1,37 @@
 """The training loop. A step's randomness comes from the seed and its number alone, so on a CPU it resumes exactly."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from sgg.config import TrialConfig
+from sgg.data.batch import Batch
 from sgg.data.sampling import Dice, Limits, images_at, sample_detected, sample_given
-from sgg.errors import InputError
+from sgg.errors import GivenUp, InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
-from sgg.models.vctree import link_loss
-from sgg.store import TrialFiles
-from sgg.tensors import load_tensors, prefixed, save_tensors, under
+from sgg.models.relation import RelationModel
+from sgg.models.vctree import link_losses
+from sgg.store import MetricLog, TrialFiles
+from sgg.tensors import load_tensors, prefixed, under
 from sgg.training.build import build_model, build_objective
-from sgg.training.device import Hardware
+from sgg.training.checkpoints import latest_checkpoint, save_checkpoint
+from sgg.training.device import Hardware, memory_for
 from sgg.training.inference import evaluate
 from sgg.training.inputs import Inputs
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
 from sgg.training.views import fitted_probe, open_views
 
 CHECKPOINT_SECONDS = 300  # the longest between checkpoints; each validation also writes one
+
+GiveUp = Callable[[MetricLog], object]  # asked after each validation
 
 
 @dataclass
@@ -34,6 +41,23 @@ class Progress:
     best_score: float = 0.0
     recalls: list[float] = field(default_factory=list)  # the validations that the plateau schedule goes by
     seconds: float = 0.0
+
+
+class ForwardPass(nn.Module):
+    """All of a step that involves weights: each pair's logits, and the losses of any objects and trees."""
+
+    def __init__(self, model: RelationModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch, pairs: Tensor, related: Tensor) -> dict[str, Tensor]:
+        encoded = self.model.encode(batch)
+        rows, context = {"logits": self.model(encoded, pairs)}, encoded.context
+        if context.object_logits is not None and batch.targets is not None:
+            rows["objects"] = cross_entropy(context.object_logits.float(), batch.targets, reduction="none")
+        if context.link_logits is not None:
+            rows["tree"] = link_losses(context.link_logits, batch, related)
+        return rows
 
 
 class Trainer:
@@ -46,42 +70,52 @@ class Trainer:
         self.trainable = np.flatnonzero(self.views.counts > 1)
         if not len(self.trainable):
             raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
-        self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
+        with memory_for("building the model", "model.hidden or model.pair"):
+            self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
+        self._forward = hardware.team.parallel(ForwardPass(self.model))
         self.objective = build_objective(config, inputs.counts).to(hardware.device)
         self.optimizer = build_optimizer(self.model, config.train)
         self.scaler = hardware.scaler()
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
 
-    def fit(self, files: TrialFiles) -> None:
+    def fit(self, files: TrialFiles, give_up: GiveUp | None = None) -> None:
         """Train from the checkpoint, if there is one, to the end. Leaves the weights that validated best in `best`."""
-        if files.checkpoint.exists():
-            self._restore(*load_tensors(files.checkpoint))
+        team = self.hardware.team
+        if checkpoint := team.by_leader(partial(latest_checkpoint, files)):
+            self._restore(*load_tensors(checkpoint))
         settings, progress = self.config.train, self.progress
-        files.log.rewind(progress.step)
+        team.by_leader(partial(files.log.rewind, progress.step))
         saved = time.monotonic()
         while not finished(settings, progress.step, progress.recalls):
             started = time.monotonic()
             stop = min(
                 settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every))
             )
-            metrics = self._train_until(stop)
+            with memory_for("training", "train.batch_size or train.pairs_per_image, or raise resources.workers"):
+                metrics = self._train_until(stop)
             validating = stop % settings.validate_every == 0 or stop == settings.steps
             if validating:
                 metrics |= self._validate()
             progress.seconds += time.monotonic() - started
-            files.log.append({"step": stop, "time": time.time(), "metrics": metrics})
-            if validating or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                save_tensors(files.checkpoint, *self._state())
+            if team.leads:
+                files.log.append({"step": stop, "time": time.time(), "metrics": metrics})
+            if validating and give_up and team.by_leader(partial(give_up, files.log)):
+                raise GivenUp
+            if team.leads and (validating or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                save_checkpoint(files, *self._state())
                 saved = time.monotonic()
 
     def losses(self, step: int) -> dict[str, Tensor]:
-        """The terms of a step's loss."""
-        config, settings, device = self.config, self.config.train, self.hardware.device
-        chosen = images_at(step, settings.batch_size, len(self.trainable), config.seed)
+        """The terms of a step's loss, over the whole team's batch."""
+        config, settings, device, team = self.config, self.config.train, self.hardware.device, self.hardware.team
+        everyones = images_at(step, settings.batch_size, len(self.trainable), config.seed)
+        # A worker with no image goes through the motions on another's, since the others wait for its gradients.
+        idle = not len(team.share(everyones))
+        chosen = everyones[:1] if idle else team.share(everyones)
         dice, limits = Dice(config.seed, step, chosen), Limits(settings.pairs_per_image, settings.positives_per_image)
         flipped = config.features != "none" and config.vision.flip and dice.flips()
-        _seed_dropout(config.seed, step, device)
+        _seed_dropout(config.seed, step, team.rank, device)
         with self.hardware.autocast():
             batch, truth = self.views.batch(self.trainable[chosen], flipped)
             if config.mode == "sgdet" and batch.targets is not None:
@@ -89,15 +123,16 @@ class Trainer:
             else:
                 sample = sample_given(truth, dice, limits)
             pairs, targets, draws, related = (torch.from_numpy(each).to(device, non_blocking=True) for each in sample)
-            batch = batch.to(device)
-            encoded = self.model.encode(batch)
-            logits = self.model(encoded, pairs)
-        terms, context = self.objective(logits, targets, draws, step), encoded.context
-        if context.object_logits is not None and batch.targets is not None:
-            terms["objects"] = cross_entropy(context.object_logits.float(), batch.targets)
-        if context.link_logits is not None:
-            terms["tree"] = link_loss(context.link_logits, batch, related)
-        return terms
+            rows = self._forward(batch.to(device), pairs, related) | {"targets": targets, "draws": draws}
+        rows = team.join({name: column[:0] if idle else column for name, column in rows.items()})
+        terms = self.objective(rows.pop("logits"), rows.pop("targets"), rows.pop("draws"), step)
+        return terms | {name: losses.mean() for name, losses in rows.items()}
+
+    def backward(self, loss: Tensor) -> None:
+        """Each worker's gradient is a part of the whole, and they are averaged, so it counts for all the workers."""
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss * self.hardware.team.size).backward()
+        self.scaler.unscale_(self.optimizer)
 
     def _train_until(self, stop: int) -> dict[str, float]:
         """Take steps, and give their mean losses. The losses stay on the device until the last of them."""
@@ -111,9 +146,7 @@ class Trainer:
                 group["lr"] = rate
             terms = self.losses(step)
             values = torch.stack(list(terms.values()))
-            self.optimizer.zero_grad()
-            self.scaler.scale(values.sum()).backward()
-            self.scaler.unscale_(self.optimizer)
+            self.backward(values.sum())
             torch.nn.utils.clip_grad_norm_(parameters, settings.clip_norm, foreach=True)
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -133,6 +166,7 @@ class Trainer:
         metric, progress = self.config.select_by, self.progress
         settings = self.config.evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
         truth = self.inputs.dataset.val, self.inputs.zero_shot["val"]
+        self.hardware.team.follow_leader(self.model)
         summary = evaluate(self.model, self.validation, *truth, settings, self.hardware)
         scores = {name: score for name, score in summary.scores.items() if score is not None}
         if scores[metric] >= progress.best_score:  # on a tie, the one that has trained longer
@@ -162,6 +196,6 @@ def _next(step: int, every: int) -> int:
     return (step // every + 1) * every
 
 
-def _seed_dropout(seed: int, step: int, device: torch.device) -> None:
-    mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
+def _seed_dropout(seed: int, step: int, rank: int, device: torch.device) -> None:
+    mixed = int(np.random.SeedSequence([seed, step]).generate_state(rank + 1)[rank])
     (torch.cuda.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(mixed)

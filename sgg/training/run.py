@@ -1,7 +1,10 @@
 """One trial from start to result: train unless that is done, then score the chosen weights."""
 
+import os
 import platform
 import time
+from contextlib import nullcontext
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,51 +12,68 @@ from typing import Any
 import torch
 
 from sgg import CORE_VERSION
-from sgg.errors import InputError
+from sgg.errors import GivenUp
 from sgg.features.cache import Shard
 from sgg.features.extract import extract
-from sgg.files import read_record, write_record
+from sgg.files import has_record, read_record, write_record
 from sgg.metrics.zero_shot import zero_shot_origin
 from sgg.store import TrialFiles
 from sgg.tensors import prefixed, save_tensors
-from sgg.training.device import Hardware, cpu_threads
+from sgg.training.checkpoints import drop_checkpoints
+from sgg.training.device import Hardware, cpu_threads, memory_for
 from sgg.training.inputs import Inputs
-from sgg.training.loop import Trainer
+from sgg.training.loop import GiveUp, Trainer
 from sgg.training.trained import Trained
 from sgg.trial import Trial
 
 
-def run_trial(trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1) -> dict[str, Any]:
-    """Do what is left of a trial under `out`, and return its result."""
-    files = TrialFiles(out, trial.run_key, trial.key)
-    with files.lock(), cpu_threads(threads):
-        if not files.result.exists():
+def run_trial(
+    trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1, give_up: GiveUp | None = None
+) -> dict[str, Any]:
+    """Do what is left of a trial under `out`, and return its result. Each worker of a process group calls this."""
+    files, hardware = TrialFiles(out, trial.run_key, trial.key), Hardware.choose(gpu, trial.config.train.precision)
+    team = hardware.team
+    with files.lock() if team.leads else nullcontext(), cpu_threads(threads):
+        if not team.by_leader(partial(has_record, files.result)):
             inputs = Inputs.load(trial.config)
-            if Trial.of(trial.config) != trial:
-                raise InputError("The data changed after this trial was planned. Run the command again.")
-            hardware = Hardware.choose(gpu, trial.config.train.precision)
-            if not files.weights.exists():
-                _train(trial, inputs, hardware, files)
-            for leftover in (files.checkpoint, *files.folder.rglob(".*.partial")):
-                leftover.unlink(missing_ok=True)
+            trial.check_unchanged()
+            if not team.by_leader(partial(_tidy, files)):
+                _train(trial, inputs, hardware, files, give_up)
+            team.by_leader(partial(drop_checkpoints, files))
             _score(trial, inputs, hardware, files)
-    return read_record(files.result)
+        return team.by_leader(partial(read_record, files.result))
 
 
 def run_extraction(shard: Shard, out: Path, *, gpu: bool = False, threads: int = 1) -> None:
     """Fill a part of the cache ahead of the trials that need it, which would otherwise do so themselves."""
-    with cpu_threads(threads):
+    with cpu_threads(threads), memory_for("extracting features", "vision.image_size"):
         extract(shard, out, Hardware.choose(gpu, "float32").device)
 
 
-def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
-    config, dataset = trial.config, inputs.dataset
-    identity = {"core_version": CORE_VERSION, **trial.inputs}
-    earlier = read_record(files.environment)["starts"] if files.checkpoint.exists() else []
-    write_record(files.environment, {"starts": [*earlier, _environment(hardware)]})
-    write_record(files.config, {"config": config.model_dump(mode="json"), "used": config.used(), "identity": identity})
+def _tidy(files: TrialFiles) -> bool:
+    """Delete what killed processes left half written, and say whether training is over."""
+    for leftover in files.folder.rglob(".*.partial"):
+        leftover.unlink()
+    return files.weights.exists()
+
+
+def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, give_up: GiveUp | None) -> None:
+    config, dataset, leads = trial.config, inputs.dataset, hardware.team.leads
+    if leads:
+        identity = {"core_version": CORE_VERSION, **trial.inputs}
+        earlier = read_record(files.environment)["starts"] if has_record(files.environment) else []
+        write_record(files.environment, {"starts": [*earlier, _environment(hardware)]})
+        settings = {"config": config.model_dump(mode="json"), "used": config.used()}
+        write_record(files.config, {**settings, "identity": identity})
     trainer = Trainer(config, inputs, hardware, files.out)
-    trainer.fit(files)
+    trial.check_unchanged()
+    try:
+        trainer.fit(files, give_up)
+    except GivenUp:
+        hardware.team.by_leader(partial(drop_checkpoints, files))
+        raise
+    if not leads:
+        return
     progress = trainer.progress
     training = {
         "selected_by": config.select_by,
@@ -71,6 +91,9 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
     config, dataset = trial.config, inputs.dataset
     trained = Trained.of_run(files)
     summaries = trained.score(config, config.scored_splits, hardware)
+    trial.check_unchanged()
+    if not hardware.team.leads:
+        return
     ranks: dict[str, torch.Tensor] = {}
     for split, summary in summaries.items():
         scenes = dataset.splits[split]
@@ -105,4 +128,7 @@ def _environment(hardware: Hardware) -> dict[str, Any]:
         "device": torch.cuda.get_device_name() if on_gpu else f"cpu ({torch.backends.cpu.get_cpu_capability()})",
         "precision": str(hardware.half or torch.float32).removeprefix("torch."),
         "threads": torch.get_num_threads(),
+        "workers": hardware.team.size,
+        "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+        "host": platform.node(),
     }

@@ -19,7 +19,7 @@ from sgg.models.decoders import SequenceDecoder, TreeDecoder
 from sgg.models.labels import late_nms
 from sgg.models.relation import RelationModel
 from sgg.models.trees import Levels, grow_trees
-from sgg.models.vctree import link_loss
+from sgg.models.vctree import link_losses
 from sgg.training.build import build_backbone, build_head
 from sgg.training.device import Hardware
 from sgg.training.inference import predict
@@ -167,7 +167,7 @@ def test_on_a_tie_the_node_that_joined_first_attaches_first():
 
 def test_the_tree_loss_averages_within_images_and_ignores_padding():
     batch = Batch.of(np.array([2, 3]), np.zeros((5, 4), np.float32), np.ones((2, 2)))
-    loss = link_loss(torch.full((2, 3, 3), 2.0), batch, torch.tensor([[0, 1], [4, 2], [2, 4]]))
+    loss = link_losses(torch.full((2, 3, 3), 2.0), batch, torch.tensor([[0, 1], [4, 2], [2, 4]])).mean()
     related, unrelated = np.log1p(np.exp(-2)), np.log1p(np.exp(2))
     assert loss.item() == pytest.approx(((2 * related + 2 * unrelated) / 4 + (2 * related + 7 * unrelated) / 9) / 2)
 

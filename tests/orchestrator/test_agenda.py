@@ -2,15 +2,11 @@
 
 import random
 
-import pytest
-
 from orchestrator.agenda import Agenda
-from orchestrator.cluster import fit
 from orchestrator.manifest import Manifest
 from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
-from orchestrator.structure import Resources
-from sgg.errors import InputError
+from orchestrator.worker import LOST, Outcome
 from sgg.files import write_record
 from tests.helpers import eicr_search, write_experiment
 
@@ -31,7 +27,7 @@ def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: Fal
         job = order.choice(list(agenda.running.values()))
         if not fails(job):
             write_record(job.result, {"val": {"F@100": closeness(job.task.config)}})
-        agenda.finish(job)
+        agenda.finish(job, Outcome("done") if job.done else LOST)
         ended.append(job)
     return agenda, ended
 
@@ -155,17 +151,3 @@ def test_only_what_a_change_affects_runs_again_and_old_results_stay_out(tmp_path
     assert [job.label for job in ended] == ["toy motifs predcls eicr seed 0"]
     assert listed() == [("motifs", "baseline"), ("motifs", "eicr"), ("transformer", "baseline")]
     assert play(path, out)[1] == []
-
-
-@pytest.mark.parametrize(
-    ("resources", "expected"),
-    [({}, (1, 2)), ({"gpus": 0}, (0, 12)), ({"gpus": 0.4}, (0.4, 4)), ({"gpus": 0, "max_concurrent": 3}, (0, 3))],
-)
-def test_how_many_trials_a_cluster_holds(resources, expected):
-    cluster = fit(Resources(**resources), [{"CPU": 4}, {"CPU": 8, "GPU": 2}])
-    assert (cluster.gpus, cluster.slots) == expected
-
-
-def test_a_trial_that_fits_on_no_node_is_refused():
-    with pytest.raises(InputError, match=r"resources\.cpus is 6 .* 4 CPUs"):
-        fit(Resources(cpus=6), [{"CPU": 4}, {"CPU": 4}])

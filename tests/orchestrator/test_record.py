@@ -105,7 +105,6 @@ def test_mlflow_mirrors_the_files_once(finished, out, monkeypatch):
 
     for run in runs:  # as if a writer had died before noting what it had sent
         client.delete_tag(run.info.run_id, "sgg.version")
-        client.delete_tag(run.info.run_id, "sgg.step")
     client, runs = synced()
     assert len(runs) == 9
     assert [point.step for point in client.get_metric_history(final.info.run_id, "val/R_at_100")] == [4, 8, 12]

@@ -1,0 +1,60 @@
+"""Jobs that have yet to start, in order. No operation goes through all of them, so a long sweep stays cheap."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from orchestrator.structure import Resources
+from orchestrator.worker import Job
+
+
+class _Entry(NamedTuple):
+    order: tuple[int, float, int]
+    job: Job
+    needs: Sequence[str]
+    holds: str | None
+
+
+class Backlog:
+    """Lower tiers go first, and within a tier the longest job. A job waits while its claim or a need is held."""
+
+    def __init__(self) -> None:
+        self.running: dict[str, Job] = {}  # by claim
+        self.waiting = 0
+        self._heaps: dict[Resources, list[_Entry]] = defaultdict(list)
+        self._parked: dict[str, list[_Entry]] = defaultdict(list)  # by what they wait for
+        self._held: Counter[str] = Counter()
+        self._holds: dict[str, str | None] = {}  # by the claim of a running job
+        self._numbers = count()
+
+    def add(self, job: Job, tier: int, *, needs: Sequence[str] = (), holds: str | None = None) -> None:
+        """From now until it ends, the job holds up those that need what it `holds`."""
+        self._push(_Entry((tier, -job.length, next(self._numbers)), job, needs, holds))
+        self._held.update(filter(None, [holds]))
+        self.waiting += 1
+
+    def next_up(self) -> list[Job]:
+        """For each kind of resources, the first job that could start. The most urgent comes first."""
+        for heap in self._heaps.values():
+            while heap and (hold := next(filter(self._held.get, (heap[0].job.claim, *heap[0].needs)), None)):
+                self._parked[hold].append(heapq.heappop(heap))
+        return [entry.job for entry in sorted(heap[0] for heap in self._heaps.values() if heap)]
+
+    def start(self, job: Job) -> None:
+        """One that `next_up` has just given."""
+        self._holds[job.claim] = heapq.heappop(self._heaps[job.resources]).holds
+        self.running[job.claim] = job
+        self._held[job.claim] += 1
+        self.waiting -= 1
+
+    def end(self, job: Job) -> None:
+        del self.running[job.claim]
+        for hold in filter(None, (job.claim, self._holds.pop(job.claim))):
+            self._held[hold] -= 1
+            for entry in () if self._held[hold] else self._parked.pop(hold, ()):
+                self._push(entry)
+
+    def _push(self, entry: _Entry) -> None:
+        heapq.heappush(self._heaps[entry.job.resources], entry)

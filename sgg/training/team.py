@@ -1,0 +1,77 @@
+"""The workers that train one trial together. Most trials have a team of one, for which all this costs nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every worker must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> Self:
+        """That of torch's process group, if one has been set up."""
+        return cls(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else cls()
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone writes files."""
+        return self.rank == 0
+
+    def share(self, items: np.ndarray) -> np.ndarray:
+        """This worker's stretch, which is empty if there are too few."""
+        return np.array_split(items, self.size)[self.rank]
+
+    def collect(self, value: T) -> list[T]:
+        """Each worker's value."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def by_leader(self, action: Callable[[], T]) -> T:
+        """The leader acts while the others wait, and all get its answer."""
+        answers: list[Any] = self.collect(action() if self.leads else None)
+        return answers[0]
+
+    def join(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Every worker's rows of each column, in order of rank. Gradients flow back into this worker's rows.
+
+        So each worker computes the loss of the whole batch, whatever its form, and differentiates its own part.
+        """
+        if self.size == 1:
+            return columns
+        every_length, joined = self.collect({name: len(rows) for name, rows in columns.items()}), {}
+        for name, rows in columns.items():
+            lengths = [each[name] for each in every_length]
+            padded = rows.new_zeros(max(lengths), *rows.shape[1:])
+            padded[: len(rows)] = rows.detach()
+            parts = [torch.empty_like(padded) for _ in lengths]
+            distributed.all_gather(parts, padded)
+            parts[self.rank] = rows
+            joined[name] = torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
+        return joined
+
+    def parallel(self, module: nn.Module) -> nn.Module:
+        """The module, with each backward pass leaving the mean of the workers' gradients."""
+        return module if self.size == 1 else nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+
+    def follow_leader(self, module: nn.Module) -> None:
+        """Take the leader's BatchNorm statistics. The weights are the same everywhere already."""
+        for buffer in module.buffers() if self.size > 1 else ():
+            distributed.broadcast(buffer, 0)
+
+
+def lost_a_worker(error: BaseException) -> bool:
+    """Whether an error only says that another worker has gone. Gloo raises plain RuntimeErrors."""
+    return isinstance(error, distributed.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))

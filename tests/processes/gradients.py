@@ -1,0 +1,82 @@
+"""A script for a cluster: two of Ray Train's workers compare what they compute together with what each does alone."""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from orchestrator.capacity import Shape
+from orchestrator.cluster import connect
+from orchestrator.worker import Outcome
+from sgg.models import decoders
+from sgg.training.device import Hardware
+from sgg.training.inference import evaluate, predict
+from sgg.training.inputs import Inputs
+from sgg.training.loop import Trainer
+from sgg.training.team import Team
+from tests.helpers import tiny_config
+
+BOTH = {"logit_module": "camodule", "objective": "eicr"}
+SEEING = {"vision__backbone": "test_resnet", "vision__pretrained": False, "vision__image_size": 64, "data": "toy:40"}
+CASES = {
+    "motifs, uneven": {"backbone": "motifs", "train__batch_size": 5},
+    "vctree, both methods": {"backbone": "vctree", **BOTH},
+    "empty batch": {"backbone": "vctree", "train__batch_size": 1, **BOTH},
+    "empty environment": {"train__batch_size": 2, "train__pairs_per_image": 2, "train__positives_per_image": 1, **BOTH},
+    "sgcls": {"backbone": "vctree", "mode": "sgcls", "features": "cached", **SEEING, **BOTH},
+    "sgdet, live": {"backbone": "motifs", "mode": "sgdet", "features": "live", **SEEING, **BOTH},
+}
+
+
+def compare(changes, out):
+    config = tiny_config(**changes, model__dropout=0, camodule__dropout=0)
+    together = Hardware(torch.device("cpu"))
+    trainers = [Trainer(config, Inputs.load(config), each, out) for each in (together, replace(together, team=Team()))]
+    empty_environments, worst, largest = [], 0, 0
+    for trainer in trainers:
+        for module in trainer.model.modules():
+            # VCTree's decoder draws labels in training, which like dropout depends on the worker.
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | decoders.TreeDecoder):
+                module.eval()
+    if config.objective == "eicr":  # this worker's pairs are the first or the second half
+        trainers[0].objective.register_forward_pre_hook(
+            lambda eicr, given: empty_environments.append(
+                not eicr.membership(given[1], given[2]).chunk(2, dim=1)[together.team.rank].any(dim=1).all()
+            )
+        )
+    for step in (1, 5, 9):
+        for trainer in trainers:
+            trainer.backward(sum(trainer.losses(step).values()))
+        for ours, alone in zip(*(trainer.model.parameters() for trainer in trainers), strict=True):
+            size = alone.grad.abs().max().item()
+            worst, largest = max(worst, (ours.grad - alone.grad).abs().max().item() / max(1, size)), max(largest, size)
+
+    settings = config.evaluation.model_copy(update={"open_images": True, "batch_size": 2})
+    truth = trainers[0].inputs.dataset.val, trainers[0].inputs.zero_shot["val"]
+    ours, alone = (evaluate(each.model, each.validation, *truth, settings, each.hardware).scores for each in trainers)
+    seen = [
+        image
+        for batch in predict(trainers[0].model, trainers[0].validation, together, 2)
+        for image in batch.images.tolist()
+    ]
+    found = {"error": worst, "largest": largest, "same_scores": ours == alone, "empty": any(empty_environments)}
+    return together.team.collect(found | {"seen": seen, "images": len(truth[0])})
+
+
+def work(out):
+    decoders.DROPOUT = 0
+    found = {name: compare(changes, out) for name, changes in CASES.items()}
+    if Team.current().leads:
+        (out / "found.json").write_text(json.dumps(found))
+    return Outcome("done")
+
+
+if __name__ == "__main__":
+    out = Path(sys.argv[1])
+    with connect("auto"):
+        from orchestrator.teams import train_as_team
+
+        train_as_team(lambda: work(out), Shape(1, 0, 2), out / "train", cuda=False)

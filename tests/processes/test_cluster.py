@@ -1,0 +1,218 @@
+"""A Ray cluster of two test hosts, each with 2 logical CPUs and 1 logical GPU."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+
+from sgg.data.source import Source
+from sgg.files import read_record
+from tests.conftest import lacking
+from tests.helpers import ROOT, TINY, sgg_json, write_experiment
+from tests.processes.hosts import DASHBOARD, RAY, wired_hosts
+from tests.processes.support import LONGER, SGG, command, holder, mlflow_runs, outcomes, starts, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    if os.geteuid() or not shutil.which("ip"):
+        lacking("root and iproute2, to make network namespaces")
+    head, spare = wired_hosts(tmp_path_factory.mktemp("hosts"))
+    try:
+        for host in (head, spare):
+            host.environment["PYTHONPATH"] = str(ROOT)  # for gradients.py's helpers
+            host.start_ray(cpus=2, gpus=1)
+        yield head, spare
+    finally:
+        head.power_off()
+        spare.power_off()
+
+
+@pytest.fixture
+def head(hosts):
+    return hosts[0]
+
+
+def run(head, path, out, *options):
+    return head.run(*SGG, "run", path, "--out", out, "--address", "auto", *options)
+
+
+def begin(head, path, out):
+    line = [*head.enter, *SGG, "run", str(path), "--out", str(out), "--address", "auto"]
+    return subprocess.Popen(line, env=head.environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def spans(out):
+    """When each trial began and ended, and its first start."""
+    rows = sgg_json("report", out)
+    begun = [starts(out / "trials" / row["run_key"])[0] for row in rows]
+    return [(start["started"], row["finished"], start) for start, row in zip(begun, rows, strict=True)]
+
+
+def test_submit_ships_the_experiment_follows_the_log_and_gives_the_exit_status(head, tmp_path):
+    folder = tmp_path / "it's $HOME; true"
+    shutil.copytree(Source.parse("toy:60").root, folder / "data")
+    path = write_experiment(
+        folder,
+        datasets="coco:data",
+        word_vectors="$VECTORS/word_vectors.txt",
+        matrix={"backbone": "motifs", "method": ["baseline", "wild"]},
+        methods={"wild": {"train.lr": 1e30}},
+    )
+    out, secret = tmp_path / "out", "hunter2-hunter2"
+    result = head.run(
+        *(*SGG, "submit", path, "--out", out, "--address", DASHBOARD, "--set", "train.milestones=[3, 4]"),
+        VECTORS=str(folder / "data"),
+        MLFLOW_TRACKING_URI=f"http://me:{secret}@127.0.0.1:1",
+    )
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert "wild seed 0: failed: The loss term" in result.stdout
+    assert [row["status"] for row in sgg_json("report", out)] == ["done", "failed"]
+    assert sorted(status for *_, status in mlflow_runs(out / "mlflow.db")) == ["FAILED", "FAILED", "FINISHED"]
+    assert "holds a credential" in result.stderr
+    for text in (secret, head.environment["RAY_AUTH_TOKEN"]):
+        assert text not in result.stdout + result.stderr
+        assert head.run("grep", "-rlF", "--devices=skip", text, "/tmp/ray", out).stdout == ""
+
+
+def test_submit_detaches_and_needs_the_token(head, tmp_path):
+    line = *SGG, "submit", write_experiment(tmp_path), "--out", tmp_path / "out", "--detach"
+    for token in (None, "0" * 64):
+        refused = head.run(*line, RAY_AUTH_TOKEN=token)
+        assert (refused.returncode, "token is missing or wrong" in refused.stderr) == (2, True), refused.stderr
+    result = head.run(*line)
+    assert result.returncode == 0, result.stderr
+    assert not list(tmp_path.glob("out/trials/*/*/result.json"))
+    followed = head.run(RAY, "job", "logs", "--follow", "--address", DASHBOARD, result.stdout.strip())
+    assert "succeeded" in followed.stdout, followed.stdout + followed.stderr
+    assert sgg_json("report", tmp_path / "out")[0]["status"] == "done"
+
+
+def test_the_plain_ray_job_submit_line(head, tmp_path):
+    (tmp_path / "work").mkdir()
+    write_experiment(tmp_path / "work")
+    line = (
+        RAY,
+        "job",
+        "submit",
+        "--address",
+        DASHBOARD,
+        "--working-dir",
+        tmp_path / "work",
+        "--",
+        *SGG,
+        "run",
+        "tiny.yaml",
+    )
+    refused = head.run(*line)
+    assert (refused.returncode, "absolute path on shared storage" in refused.stdout) == (1, True), refused.stdout
+    result = head.run(*line, "--out", tmp_path / "out")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert sgg_json("report", tmp_path / "out")[0]["status"] == "done"
+
+
+def test_storage_that_a_node_lacks_and_trials_that_cannot_fit_are_refused(head, tmp_path):
+    path, out = write_experiment(tmp_path), tmp_path / "out"
+    head.shell(f"cp -r {Source.parse('toy:60').root} /mnt/data")
+    for result, words in [
+        (run(head, path, "/mnt/out"), "does not see the driver's /mnt/out"),
+        (run(head, path, out, "--data", "coco:/mnt/data"), "cannot read /mnt/data/train"),
+    ]:
+        assert (result.returncode, words in result.stderr) == (2, True), result.stderr
+        assert ("node spare" in result.stderr, "node head" in result.stderr) == (True, False)
+    result = run(head, path, out, "--set", "resources.workers=3")
+    assert (result.returncode, "does not fit" in result.stderr) == (2, True), result.stderr
+    assert not (out / "trials").exists()
+
+
+def test_fractions_share_a_gpu_and_the_long_trial_with_a_whole_one_starts_first(head, tmp_path):
+    overrides = [{"when": {"seed": 3}, "set": {"resources.gpus": 1, "train.steps": 1200}}]
+    matrix = {"backbone": "transformer", "seed": [0, 1, 2, 3]}
+    train = LONGER | {"steps": 600}
+    path = write_experiment(tmp_path, matrix=matrix, train=train, resources={"gpus": 0.5}, overrides=overrides)
+    result = run(head, path, tmp_path / "out")
+    assert result.returncode == 0, result.stderr
+    assert "torch finds none" in result.stderr
+    first, second, third, whole = spans(tmp_path / "out")
+    assert {each[2]["gpus"] for each in (first, second, third, whole)} == {"0"}
+    assert first[2]["host"] == second[2]["host"] != whole[2]["host"]
+    assert max(first[0], second[0], whole[0]) < min(first[1], second[1], whole[1]) < third[0]
+
+
+def test_two_workers_compute_what_one_does(head, tmp_path):
+    result = head.run(sys.executable, "-m", "tests.processes.gradients", tmp_path)
+    assert result.returncode == 0, result.stderr
+    found = json.loads((tmp_path / "found.json").read_text())
+    print(found)
+    for case, (first, second) in found.items():
+        for worker in (first, second):
+            assert worker["error"] < 1e-5 < 1e-2 < worker["largest"], case
+            assert worker["same_scores"], case
+            assert worker["seen"], case
+        assert sorted(first["seen"] + second["seen"]) == list(range(first["images"])), case
+    assert any(worker["empty"] for worker in found["empty environment"])
+
+
+def test_more_teams_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_path):
+    overrides = [
+        {"when": {"seed": 1}, "set": {"train.lr": 1e30}},
+        {"when": {"seed": 3}, "set": {"resources.workers": 1, "train.steps": 4}},
+    ]
+    matrix = {"backbone": "motifs", "method": "eicr", "seed": [0, 1, 2, 3]}
+    train = TINY["train"] | {"batch_size": 1}  # so one worker's batch is always empty
+    path = write_experiment(tmp_path, matrix=matrix, train=train, resources={"workers": 2}, overrides=overrides)
+    result, out = run(head, path, tmp_path / "out"), tmp_path / "out"
+    assert result.returncode == 1, result.stderr
+    rows = sgg_json("report", out)
+    assert [row["status"] for row in rows] == ["done", "failed", "done", "done"], result.stderr
+    assert "The loss term" in rows[1]["error"]
+    begun = [starts(out / "trials" / row["run_key"]) for row in rows]
+    assert [[start["workers"] for start in each] for each in begun] == [[2], [2], [2], [1]]  # and none was retried
+    assert all(a[0]["started"] < b[0]["started"] for a, b in pairwise(begun))
+    assert rows[0]["finished"] < begun[2][0]["started"]
+
+
+def test_a_team_that_loses_a_worker_resumes_exactly(hosts, tmp_path):
+    head, spare = hosts
+    train = LONGER | {"steps": 300}
+    path = write_experiment(tmp_path, matrix={"backbone": "motifs"}, train=train, resources={"workers": 2})
+    driver = begin(head, path, tmp_path / "out")
+    checkpoint = wait_for(lambda: next(tmp_path.glob("out/trials/*/checkpoint.safetensors"), None))
+    workers = [p for host in hosts for p in host.processes() if "RayTrainWorker" in " ".join(p.cmdline())]
+    [follower] = set(workers) - {holder(checkpoint.with_name(".lock"), workers)}
+    follower.kill()
+    _, errors = driver.communicate(timeout=400)
+    assert (driver.returncode, "lost its process" in errors) == (0, True), errors
+    assert len(starts(checkpoint.parent)) == 2
+    assert run(head, path, tmp_path / "calm").returncode == 0
+    assert outcomes(tmp_path / "out") == outcomes(tmp_path / "calm")
+
+
+def test_the_trials_of_a_node_that_dies_finish_on_the_other(hosts, tmp_path):
+    """The last test here, since it ends a host."""
+    head, spare = hosts
+    path, out = (
+        write_experiment(tmp_path, matrix={"backbone": "motifs", "seed": [0, 1]}, train=LONGER),
+        tmp_path / "out",
+    )
+    driver = begin(head, path, out)
+
+    def on_the_spare():
+        folders = (path.parent for path in out.glob("trials/*/checkpoint.safetensors"))
+        return next((folder for folder in folders if starts(folder)[0]["host"] == "spare"), None)
+
+    moved = wait_for(on_the_spare)
+    spare.power_off()
+    _, errors = driver.communicate(timeout=400)
+    assert driver.returncode == 0, errors
+    assert [start["host"] for start in starts(moved)] == ["spare", "head"]
+    assert [status for *_, status in mlflow_runs(out / "mlflow.db")] == ["FINISHED"] * 3
+    seed = read_record(moved / "config.json")["used"]["seed"]
+    assert command("trial", path, "--out", tmp_path / "calm", "--only", f"seed={seed}").returncode == 0
+    assert outcomes(tmp_path / "calm") == [outcomes(out)[seed]]
