@@ -79,13 +79,15 @@ class Trainer:
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
 
-    def fit(self, files: TrialFiles, give_up: GiveUp | None = None) -> None:
-        """Train from the checkpoint, if there is one, to the end. Leaves the weights that validated best in `best`."""
-        team = self.hardware.team
-        if checkpoint := team.by_leader(partial(latest_checkpoint, files)):
+    def resume(self, files: TrialFiles) -> None:
+        """Go back to the checkpoint, or to the start if there is none."""
+        if checkpoint := self.hardware.team.by_leader(partial(latest_checkpoint, files)):
             self._restore(*load_tensors(checkpoint))
-        settings, progress = self.config.train, self.progress
-        team.by_leader(partial(files.log.rewind, progress.step))
+        self.hardware.team.by_leader(partial(files.log.rewind, self.progress.step))
+
+    def fit(self, files: TrialFiles, give_up: GiveUp | None = None) -> None:
+        """Train to the end. Leaves the weights that validated best in `best`."""
+        settings, progress, team = self.config.train, self.progress, self.hardware.team
         saved = time.monotonic()
         while not finished(settings, progress.step, progress.recalls):
             started = time.monotonic()

@@ -58,23 +58,24 @@ def _tidy(files: TrialFiles) -> bool:
 
 
 def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, give_up: GiveUp | None) -> None:
-    config, dataset, leads = trial.config, inputs.dataset, hardware.team.leads
-    if leads:
-        identity = {"core_version": CORE_VERSION, **trial.inputs}
-        earlier = read_record(files.environment)["starts"] if has_record(files.environment) else []
-        write_record(files.environment, {"starts": [*earlier, _environment(hardware)]})
-        settings = {"config": config.model_dump(mode="json"), "used": config.used()}
-        write_record(files.config, {**settings, "identity": identity})
+    config, team = trial.config, hardware.team
+    settings = {"config": config.model_dump(mode="json"), "used": config.used()}
+    identity = {"core_version": CORE_VERSION, **trial.inputs}
+    team.by_leader(lambda: write_record(files.config, {**settings, "identity": identity}))
     trainer = Trainer(config, inputs, hardware, files.out)
     trial.check_unchanged()
+    trainer.resume(files)
+    team.by_leader(lambda: _note_start(files, hardware, trainer.progress.step))
     try:
         trainer.fit(files, give_up)
     except GivenUp:
-        hardware.team.by_leader(partial(drop_checkpoints, files))
+        team.by_leader(partial(drop_checkpoints, files))
         raise
-    if not leads:
-        return
-    progress = trainer.progress
+    team.by_leader(lambda: _save_weights(trainer, files))
+
+
+def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
+    config, dataset, progress = trainer.config, trainer.inputs.dataset, trainer.progress
     training = {
         "selected_by": config.select_by,
         "selected_step": progress.best_step,
@@ -82,9 +83,8 @@ def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, 
         "train_seconds": progress.seconds,
     }
     notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
-    save_tensors(
-        files.weights, trainer.best | prefixed("probe", trainer.probe._asdict() if trainer.probe else {}), notes
-    )
+    probe = trainer.probe._asdict() if trainer.probe else {}
+    save_tensors(files.weights, trainer.best | prefixed("probe", probe), notes)
 
 
 def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
@@ -116,6 +116,11 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "per_predicate": {split: summary.per_predicate for split, summary in summaries.items()},
     }
     write_record(files.result, result)
+
+
+def _note_start(files: TrialFiles, hardware: Hardware, step: int) -> None:
+    earlier = read_record(files.environment)["starts"] if has_record(files.environment) else []
+    write_record(files.environment, {"starts": [*earlier, {"from_step": step, **_environment(hardware)}]})
 
 
 def _environment(hardware: Hardware) -> dict[str, Any]:

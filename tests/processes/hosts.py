@@ -73,8 +73,9 @@ def wired_hosts(folder):
     """Two hosts on one cable, with no route beyond it."""
     token = secrets.token_hex(32)
     head, spare = (Host(name, folder, token) for name in ADDRESSES)
-    cable = f"ip link add wire netns {head.pid} type veth peer name wire netns {spare.pid}"
+    cable = f"ip link add cable netns {head.pid} type veth peer name cable netns {spare.pid}"
     subprocess.run(cable.split(), check=True)
-    for host in (head, spare):
+    for host in (head, spare):  # the address is on a bridge, since the cable goes with either host
+        host.shell("ip link add wire type bridge; ip link set cable master wire up")
         host.shell(f"ip address add {host.address}/24 dev wire; ip link set wire up")
     return head, spare

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import pytest
 
+from orchestrator.manifest import Manifest
 from sgg.data.source import Source
 from sgg.files import read_record
 from tests.conftest import lacking
@@ -68,13 +69,15 @@ def test_submit_ships_the_experiment_follows_the_log_and_gives_the_exit_status(h
     out, secret = tmp_path / "out", "hunter2-hunter2"
     result = head.run(
         *(*SGG, "submit", path, "--out", out, "--address", DASHBOARD, "--set", "train.milestones=[3, 4]"),
-        VECTORS=str(folder / "data"),
+        VECTORS=str(Source.parse("toy:60").root),
         MLFLOW_TRACKING_URI=f"http://me:{secret}@127.0.0.1:1",
     )
     assert result.returncode == 1, result.stdout + result.stderr
     assert "wild seed 0: failed: The loss term" in result.stdout
     assert [row["status"] for row in sgg_json("report", out)] == ["done", "failed"]
     assert sorted(status for *_, status in mlflow_runs(out / "mlflow.db")) == ["FAILED", "FAILED", "FINISHED"]
+    [failure] = out.glob("trials/*/*/failure.json")
+    assert "working_dir_files" in read_record(failure)["traceback"]  # the code that ran is the copy that was sent
     assert "holds a credential" in result.stderr
     for text in (secret, head.environment["RAY_AUTH_TOKEN"]):
         assert text not in result.stdout + result.stderr
@@ -172,15 +175,15 @@ def test_more_teams_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_p
     rows = sgg_json("report", out)
     assert [row["status"] for row in rows] == ["done", "failed", "done", "done"], result.stderr
     assert "The loss term" in rows[1]["error"]
-    begun = [starts(out / "trials" / row["run_key"]) for row in rows]
+    begun = [starts(row.files(out).folder) for row in Manifest.open(out, "tiny").rows]
     assert [[start["workers"] for start in each] for each in begun] == [[2], [2], [2], [1]]  # and none was retried
     assert all(a[0]["started"] < b[0]["started"] for a, b in pairwise(begun))
     assert rows[0]["finished"] < begun[2][0]["started"]
 
 
 def test_a_team_that_loses_a_worker_resumes_exactly(hosts, tmp_path):
-    head, spare = hosts
-    train = LONGER | {"steps": 300}
+    head, _ = hosts
+    train = LONGER | {"steps": 200}
     path = write_experiment(tmp_path, matrix={"backbone": "motifs"}, train=train, resources={"workers": 2})
     driver = begin(head, path, tmp_path / "out")
     checkpoint = wait_for(lambda: next(tmp_path.glob("out/trials/*/checkpoint.safetensors"), None))
