@@ -1,6 +1,6 @@
 """What to run next. Ray, or a plain loop, takes jobs from the agenda and hands them back when they end."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +10,15 @@ from orchestrator.manifest import Manifest, Row, SearchRow
 from orchestrator.plan import Draft, Plan, PlannedTrial
 from orchestrator.search import Search, search_key
 from orchestrator.structure import Cell
-from orchestrator.worker import LOST, Job, JobId, Outcome, disk_full
+from orchestrator.worker import Job, JobId, Outcome, disk_full
 from sgg.errors import DataChanged, InputError, disk_is_full
 from sgg.features.cache import ViewSet
-from sgg.files import digest, has_record, write_record
+from sgg.files import digest, write_record
 from sgg.store import TrialFiles
 from sgg.trial import Trial, view_sets
 
 EXTRACTION, POINTS, MATRIX = range(3)  # in order of priority: each holds up the next
+LOST = "Its process died at every try. If memory ran out, lower train.batch_size or resources.max_concurrent. Last:"
 
 Admit = Callable[[Sequence[Job], Collection[Job]], Job | None]  # chooses among candidates, given the running jobs
 
@@ -34,6 +35,7 @@ class Agenda:
         self.halted: str | None = None  # why nothing more starts
         self._backlog = Backlog()
         self._waiting = list(plan.trials)
+        self._losses: Counter[JobId] = Counter()
         self._queued: set[JobId] = set()
         self._searches_of: dict[JobId, dict[str, Search]] = defaultdict(dict)  # those that a job is a point of
         self._view_sets: dict[ViewSet, ViewSet] = {}  # one of each, so that its key is worked out once
@@ -88,6 +90,13 @@ class Agenda:
             job.failure.unlink(missing_ok=True)
         return job
 
+    def retry(self, job: Job) -> bool:
+        """Queue a job again whose process was lost, unless it has had its retries."""
+        self._losses[job.id] += 1
+        if again := self._losses[job.id] <= self.plan.limits.retries:
+            self._backlog.end(job, again=True)
+        return again
+
     def finish(self, job: Job, outcome: Outcome) -> None:
         """Take back a job that has ended. If extraction failed, the trials that need it try again, and fail alike."""
         self._backlog.end(job)
@@ -106,8 +115,9 @@ class Agenda:
     def _record(self, job: Job, outcome: Outcome) -> None:
         if not job.done:
             self.errors[job.id] = outcome.error or f"It ended, but its files cannot be seen in {self.out}."
-            if outcome.kind == LOST.kind and not has_record(job.failure):
-                write_record(job.failure, {"error": outcome.error})
+            if outcome.kind == "lost":
+                self.errors[job.id] = f"{LOST} {outcome.error}"
+                write_record(job.failure, {"error": self.errors[job.id]})
         waiting = len(self._waiting)
         self._advance(list(self._searches_of.get(job.id, {}).values()))
         if len(self._waiting) < waiting:

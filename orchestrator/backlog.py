@@ -26,14 +26,12 @@ class Backlog:
         self._heaps: dict[Resources, list[_Entry]] = defaultdict(list)
         self._parked: dict[str, list[_Entry]] = defaultdict(list)  # by what they wait for
         self._held: Counter[str] = Counter()
-        self._holds: dict[str, str | None] = {}  # by the claim of a running job
+        self._started: dict[str, _Entry] = {}  # by claim
         self._numbers = count()
 
     def add(self, job: Job, tier: int, *, needs: Sequence[str] = (), holds: str | None = None) -> None:
         """From now until it ends, the job holds up those that need what it `holds`."""
-        self._push(_Entry((tier, -job.length, next(self._numbers)), job, needs, holds))
-        self._held.update(filter(None, [holds]))
-        self.waiting += 1
+        self._enter(_Entry((tier, -job.length, next(self._numbers)), job, needs, holds))
 
     def next_up(self) -> list[Job]:
         """For each kind of resources, the first job that could start. The most urgent comes first."""
@@ -44,17 +42,26 @@ class Backlog:
 
     def start(self, job: Job) -> None:
         """One that `next_up` has just given."""
-        self._holds[job.claim] = heapq.heappop(self._heaps[job.resources]).holds
+        self._started[job.claim] = heapq.heappop(self._heaps[job.resources])
         self.running[job.claim] = job
         self._held[job.claim] += 1
         self.waiting -= 1
 
-    def end(self, job: Job) -> None:
+    def end(self, job: Job, *, again: bool = False) -> None:
+        """With `again`, it gets its old place back."""
         del self.running[job.claim]
-        for hold in filter(None, (job.claim, self._holds.pop(job.claim))):
+        ended = self._started.pop(job.claim)
+        if again:
+            self._enter(ended)
+        for hold in filter(None, (job.claim, ended.holds)):
             self._held[hold] -= 1
             for entry in () if self._held[hold] else self._parked.pop(hold, ()):
                 self._push(entry)
+
+    def _enter(self, entry: _Entry) -> None:
+        self._push(entry)
+        self._held.update(filter(None, [entry.holds]))
+        self.waiting += 1
 
     def _push(self, entry: _Entry) -> None:
         heapq.heappush(self._heaps[entry.job.resources], entry)

@@ -53,18 +53,16 @@ class Capacity:
         Later ones get ahead only of a job that waits for one of its own shape to end. Otherwise small jobs would take
         up each gap, and a large one would start last.
         """
-        if not running:
-            return next(iter(candidates), None)
-        if self.max_concurrent and len(running) >= self.max_concurrent:
+        held = list(filter(self.slots, (self.shape(job.resources) for job in running)))  # others wait for lost nodes
+        if self.max_concurrent and len(held) >= self.max_concurrent:
             return None
-        held = [self.shape(job.resources) for job in running]
         for job in candidates:
             shape = self.shape(job.resources)
             if held.count(shape) < self.slots(shape):
                 cpus = sum(each.cpus * each.workers for each in (*held, shape))
                 gpus = sum(each.gpus * each.workers for each in (*held, shape))
                 return job if cpus <= self._total("CPU") and round(gpus, 4) <= self._total("GPU") else None
-        return None
+        return None if running else next(iter(candidates), None)  # it waits in Ray, where an autoscaler sees it
 
     def _most(self, kind: str) -> float:
         return max(node.get(kind, 0) for node in self.nodes)

@@ -85,12 +85,17 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractCon
 
 @contextmanager
 def _hearing_sigterm() -> Iterator[None]:
+    heard = []
+
     def terminate(*_: object) -> NoReturn:
-        raise Terminated
+        heard.append(True)
+        raise KeyboardInterrupt
 
     before = signal.signal(signal.SIGTERM, terminate)
     try:
         yield
+    except KeyboardInterrupt as interrupt:  # Ray turns any kind into the plain one
+        raise Terminated if heard else interrupt from None
     finally:
         signal.signal(signal.SIGTERM, before)
 

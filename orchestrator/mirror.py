@@ -70,7 +70,7 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
                 labels = _labels("point", search.cell, params | {"point": number})
                 files = TrialFiles(out, point["run_key"], point["key"])
                 name = f"{search.name} point {number}"
-                if point["pruned"]:
+                if point.get("pruned"):
                     labels.tags["sgg.pruned_at"] = point["pruned"][0]
                     yield View(f"{id_}/{number}", id_, name, "KILLED", "pruned", partial(_trial, files, labels))
                 else:
@@ -124,7 +124,7 @@ def _search(search: SearchRow, record: dict[str, Any], out: Path) -> Content:
             best = max(best, point["score"])
             finished = TrialFiles(out, point["run_key"], point["key"]).result.stat().st_mtime
             content.curves.append(Points(number, finished, {"search/score": point["score"], "search/best": best}))
-        elif not (point["error"] or point["pruned"]):
+        elif not (point["error"] or point.get("pruned")):
             break  # later points wait, so that the curve is sent in order
     if record["finished"] and record["best"] is not None:
         content.tags |= {f"best.{key}": value for key, value in record["points"][record["best"]]["values"].items()}

@@ -72,5 +72,5 @@ def redacted(text: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= SHORTEST_SECRET and re.search("(TOKEN|PASSWORD|SECRET|_KEY)$", name):
             text = text.replace(value, "***")
-    text = re.sub(r"(?<=://)[^\s/@]*(:\S*)?@", "***@", text)
+    text = re.sub(r"(?<=://)[^\s/:]*(:\S*)?@", "***@", text)
     return re.sub(r"(?i)([?&;][\w-]*(token|password|pwd|secret|key|signature)=)[^\s&;]+", r"\1***", text)

@@ -37,6 +37,9 @@ class Progress:
         self._live.stop()
 
     def finish(self, job: Job, outcome: Outcome) -> None:
+        if outcome.kind == "lost" and self.agenda.retry(job):
+            self.note(f"{job.label}: lost its process, and starts again. {outcome.error}")
+            return
         self.agenda.finish(job, outcome)
         self._ended += 1
         for notice in outcome.notices:

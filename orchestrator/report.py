@@ -98,7 +98,7 @@ def _search_line(search: SearchRow, out: Path) -> str:
     record = search.record(out)
     points = record["points"]
     text = f"{search}: {sum(point['score'] is not None for point in points)} of {record['trials']} points scored"
-    if pruned := sum(bool(point["pruned"]) for point in points):
+    if pruned := sum(bool(point.get("pruned")) for point in points):
         text += f", {pruned} pruned"
     if errors := [point["error"] for point in points if point["error"]]:
         text += f", {len(errors)} failed ({errors[0]})"

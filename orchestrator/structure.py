@@ -112,7 +112,8 @@ class SearchSpec(Settings):
     @property
     def design(self) -> dict[str, Any]:
         """What decides its points, apart from the trial that they vary."""
-        return self.model_dump(exclude={"when", "run_on", "set"}) | {"random_starts": self.starts}
+        unused = {"prune_after"} if self.prune_after is None else set()
+        return self.model_dump(exclude={"when", "run_on", "set", *unused}) | {"random_starts": self.starts}
 
     @property
     def starts(self) -> int:

@@ -21,6 +21,7 @@ from orchestrator.mlflow_store import outside_store
 from sgg.errors import InputError
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
+TIME_TO_STOP = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}  # Ray's 3 are too few to tell MLflow
 STOPPED, OUTCOME_UNKNOWN = 130, 3
 
 
@@ -29,7 +30,7 @@ def submit(experiment: Path, options: Sequence[str], address: str | None, *, wai
     address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS") or DEFAULT_ADDRESS
     shipped = Path("experiment", experiment.name)
     origin = "--origin", str(experiment.parent.resolve()), str(Path.cwd())
-    entrypoint = f"{_python()} {shlex.join(['-m', 'orchestrator', 'run', str(shipped), *origin, *options])}"
+    entrypoint = f"exec {_python()} {shlex.join(['-m', 'orchestrator', 'run', str(shipped), *origin, *options])}"
     variables = _variables(experiment.read_text(errors="replace") + " ".join(options))
     with privacy.environment(**privacy.RAY), _client(address) as client, TemporaryDirectory() as folder:
         for package in packages():
@@ -37,7 +38,7 @@ def submit(experiment: Path, options: Sequence[str], address: str | None, *, wai
         Path(folder, shipped.parent).mkdir()
         shutil.copyfile(experiment, folder / shipped)
         job = f"sgg-{uuid.uuid4().hex[:12]}"
-        environment = {"working_dir": folder, "env_vars": variables}
+        environment = {"working_dir": folder, "env_vars": variables | TIME_TO_STOP}
         client.submit_job(entrypoint=entrypoint, submission_id=job, runtime_env=environment)
     where = shlex.join(["--address", privacy.redacted(address), job])
     handles = f"To follow it: ray job logs --follow {where}\nTo stop it: ray job stop {where}"

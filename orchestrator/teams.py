@@ -19,7 +19,7 @@ class Ended(Exception):
 
 
 def train_as_team(work: Callable[[], Outcome], shape: Shape, scratch: Path, *, cuda: bool) -> Outcome:
-    """If a worker is lost this raises, and Tune starts the trial again."""
+    """If a worker is lost this raises, and the trial is started again."""
 
     def worker() -> Outcome:
         outcome = work()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -26,6 +27,7 @@ SYNC_SECONDS = 3
 KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
 IDLE_PER_BUSY = 10  # so that looking through a long sweep takes the same share of a core as a short one
 LOCK_SECONDS = 60
+NO_ARTIFACTS = "MLflow has the scores, but its artifact store did not take the files."
 # By default, one call to a server that is down blocks for four minutes. A retry could also create a run twice.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 QUIET = {"MLFLOW_LOGGING_LEVEL": "CRITICAL", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # they show addresses
@@ -50,16 +52,20 @@ def mirroring(out: Path, name: str) -> Iterator[None]:
 def catch_up(out: Path) -> dict[str, int]:
     """Bring the store up to date with every experiment in a folder, and count the runs of each."""
     names, counts = [manifest.name for manifest in Manifest.all_in(out)], {}
+    unsent = None
     try:
         with privacy.environment(**_variables()), chdir(Path.cwd()), _store_lock(out).acquire(LOCK_SECONDS):
             for name in names:
                 writer = Writer(out, name)
                 writer.sync(active=is_driven(out))
+                unsent = unsent or writer.unsent
                 counts[name] = len(writer.runs)
     except Timeout:
         raise InputError(f"A run in {out} is writing to this MLflow store, and keeps it up to date itself.") from None
     except Exception as error:
         raise InputError(f"MLflow could not be brought up to date. {_cause(error)}") from None
+    if unsent:
+        raise InputError(f"{NO_ARTIFACTS} {_cause(unsent)}")
     return counts
 
 
@@ -105,6 +111,7 @@ class Writer:
             if self.runs.setdefault(id_, run) is not run and not (run.deleted or run.version):
                 self.client.delete_run(run.run_id)  # an empty twin, from a request that timed out and still got through
         self.scan_seconds = 0.0
+        self.unsent: Exception | None = None  # why some artifacts are missing; the next writer tries them again
 
     def sync(self, *, active: bool) -> None:
         started = time.process_time()
@@ -155,9 +162,13 @@ class Writer:
         ]
         params = [Param(key, str(value)) for key, value in content.params.items()]
         self.client.log_batch(run.run_id, metrics, params, synchronous=True)
-        for file_name, text in content.artifacts.items():
-            self.client.log_text(run.run_id, text, file_name)
-        tags = content.tags | {"sgg.version": view.version, "sgg.current": True}
+        version = view.version
+        try:
+            for file_name, text in content.artifacts.items():
+                self.client.log_text(run.run_id, text, file_name)
+        except Exception as error:  # an artifact store that cannot be reached must not keep the scores out
+            self.unsent, version = error, f"{version} without artifacts"
+        tags = content.tags | {"sgg.version": version, "sgg.current": True}
         self.client.log_batch(run.run_id, tags=[RunTag(k, str(v)) for k, v in tags.items()], synchronous=True)
         if view.status != run.status:
             (self.client.update_run if view.status == "RUNNING" else self.client.set_terminated)(
@@ -174,6 +185,7 @@ def follow(out: Path, name: str) -> None:
         sys.stdin.read()
         closed.set()
 
+    signal.signal(signal.SIGTERM, lambda *_: None)  # 'ray job stop' sends it to us too, and the driver's end is to come
     threading.Thread(target=await_close, daemon=True).start()
     writer, warned, active = None, False, True
     with _store_lock(out):
@@ -188,6 +200,8 @@ def follow(out: Path, name: str) -> None:
                     print(f"MLflow is behind the files. {cure} ({_cause(error)})", file=sys.stderr)
                 writer, warned = None, True
             closed.wait(max(SYNC_SECONDS, IDLE_PER_BUSY * (writer.scan_seconds if writer else 0)))
+    if writer and writer.unsent:
+        print(f"{NO_ARTIFACTS} 'sgg sync' tries again. ({_cause(writer.unsent)})", file=sys.stderr)
 
 
 if __name__ == "__main__":

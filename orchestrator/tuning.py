@@ -6,6 +6,7 @@ Import this only within `cluster.connect`, which sets the variables that Ray rea
 import os
 import pickle
 import shutil
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -16,9 +17,10 @@ from ray import tune
 from orchestrator.agenda import Agenda
 from orchestrator.capacity import Capacity, Shape
 from orchestrator.nodes import check_storage, gpus_are_real, node_resources
+from orchestrator.privacy import redacted
 from orchestrator.progress import Progress
 from orchestrator.storage import appears
-from orchestrator.worker import LOST, Job, Outcome, attempt, refresh_gpu
+from orchestrator.worker import Job, Outcome, attempt, refresh_gpu
 
 NODES_FRESH_SECONDS = 5
 TOKEN = {"memory": 1}  # for a trial that only starts its workers. If it held a CPU, they might never get one.
@@ -35,27 +37,32 @@ class OnRay:
             self.capacity.require(draft.resources, draft.cell)
         if not home:
             check_storage(agenda.out, agenda.plan.inputs())
+            if any(d.resources.gpus is None and not self.capacity.shape(d.resources).gpus for d in drafts):
+                print("No node that is up has a GPU, so every trial of this run uses CPUs.", file=sys.stderr)
         self.cuda = any(self.capacity.shape(draft.resources).gpus for draft in drafts) and gpus_are_real()
 
     def run(self, progress: Progress) -> None:
         agenda, scratch = self.agenda, self.agenda.out / ".tune"
         feeder = Feeder(agenda, self.capacity, progress)
         work = partial(_work, agenda.out, scratch, self.home, self.cuda)
+        # Tune keeps an idle process, whose resources a team may be waiting for. One that CUDA has spoilt costs a retry.
+        reuse = not agenda.has_teams and bool(agenda.plan.limits.retries or not self.cuda)
         shutil.rmtree(scratch, ignore_errors=True)
         tuner = tune.Tuner(
             tune.with_resources(lambda config: work(config), _request),
             tune_config=tune.TuneConfig(
                 search_alg=feeder,
                 num_samples=-1,
-                reuse_actors=not agenda.has_teams,  # Tune keeps an idle one, whose resources a team may be waiting for
+                reuse_actors=reuse,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="trials",
                 storage_path=str(scratch),
                 verbose=0,
-                callbacks=[Retries(feeder)],
-                failure_config=tune.FailureConfig(agenda.plan.limits.retries),  # errors within a trial never get here
+                callbacks=[Starts(feeder)],
+                # The agenda retries. Tune would skip admission, and give up on a trial that is lost as it starts.
+                failure_config=tune.FailureConfig(max_failures=0),
             ),
         )
         try:
@@ -73,23 +80,25 @@ class _Stateless:
 class Feeder(_Stateless, tune.search.Searcher):
     def __init__(self, agenda: Agenda, capacity: Capacity, progress: Progress) -> None:
         super().__init__(metric="ended", mode="max")
-        self._agenda, self._capacity, self.progress = agenda, capacity, progress
-        self.jobs: dict[str, Job] = {}
+        self._agenda, self._capacity, self._progress = agenda, capacity, progress
+        self._jobs: dict[str, Job] = {}
+        self.trials: dict[str, Any] = {}  # Tune's
         self._surveyed = time.monotonic()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         self._survey_nodes()
         if job := self._agenda.take(self._capacity.admit):
-            self.jobs[trial_id] = job
+            self._jobs[trial_id] = job
             # As bytes, which Tune neither copies deeply nor searches for ranges.
             return {"job": pickle.dumps(job), "shape": pickle.dumps(self._capacity.shape(job.resources))}
         return self.FINISHED if self._agenda.finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        job, outcome = self.jobs.pop(trial_id), LOST if error else pickle.loads(result["outcome"])
+        job, trial = self._jobs.pop(trial_id), self.trials.pop(trial_id, None)
+        outcome = Outcome("lost", _cause(trial)) if error else pickle.loads(result["outcome"])
         if outcome.kind == "done":
             appears(job.result)
-        self.progress.finish(job, outcome)
+        self._progress.finish(job, outcome)
 
     def save(self, checkpoint_path: str) -> None:
         pass
@@ -98,16 +107,25 @@ class Feeder(_Stateless, tune.search.Searcher):
         if time.monotonic() - self._surveyed > NODES_FRESH_SECONDS:
             self._surveyed, nodes = time.monotonic(), node_resources()
             if len(nodes) != len(self._capacity.nodes):
-                self.progress.note(f"Nodes in the cluster: {len(nodes)}. A trial that no longer fits waits for more.")
+                self._progress.note(f"Nodes in the cluster: {len(nodes)}. A trial that no longer fits waits for more.")
             self._capacity.nodes = nodes
 
 
-class Retries(_Stateless, tune.Callback):
+class Starts(_Stateless, tune.Callback):
+    """Tells the searcher of Tune's own record of each trial, which has the cause of a loss."""
+
     def __init__(self, feeder: Feeder) -> None:
         self._feeder = feeder
 
-    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._feeder.progress.note(f"{self._feeder.jobs[trial.trial_id].label}: lost its process, and starts again")
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._feeder.trials[trial.trial_id] = trial
+
+
+def _cause(trial: Any) -> str:
+    """The end of Ray's account, in one line. It may be no death at all, but workers that cannot reach each other."""
+    if not (trial and trial.error_file):
+        return "It never started."
+    return f"{redacted(Path(trial.error_file).read_text().strip().splitlines()[-1]):.400}"
 
 
 def _request(config: dict[str, bytes]) -> Any:

@@ -71,12 +71,6 @@ class Outcome(NamedTuple):
     notices: tuple[str, ...] = ()
 
 
-LOST = Outcome(
-    "lost",
-    "Its process died each time, perhaps for lack of memory. Lower train.batch_size or resources.max_concurrent.",
-)
-
-
 def disk_full(out: Path) -> str:
     return f"The disk is full. Free some space for {out}, and run the same command to resume."
 

@@ -5,7 +5,7 @@ import pytest
 from orchestrator import privacy
 from tests.helpers import SHARED
 
-os.environ.update(privacy.MLFLOW)  # before any test imports MLflow
+os.environ.update(privacy.MLFLOW | privacy.RAY)  # before any test imports either
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 

@@ -1,6 +1,9 @@
 import re
 
+import yaml
+
 from orchestrator.spec import SETTING_KEYS
+from orchestrator.structure import Limits
 from sgg.data import coco
 from tests.helpers import ROOT, sgg_json
 
@@ -26,5 +29,18 @@ def test_the_example_annotations_load(tmp_path):
 
 
 def test_every_setting_is_documented():
-    page = "".join((ROOT / "docs" / name).read_text() for name in ("experiments.md", "features.md"))
-    assert [key for key in SETTING_KEYS if f"`{key}`" not in page] == []
+    page = "".join((ROOT / "docs" / name).read_text() for name in ("experiments.md", "features.md", "cluster.md"))
+    keys = [*SETTING_KEYS, *(f"resources.{name}" for name in Limits.model_fields)]
+    assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+def test_the_cluster_examples():
+    from ray.autoscaler._private.util import validate_config
+
+    launcher, job = (yaml.safe_load((ROOT / "examples" / name).read_text()) for name in ("cluster.yaml", "rayjob.yaml"))
+    validate_config(
+        launcher
+        | {"cluster_synced_files": [], "max_workers": 2}
+        | {"available_node_types": {"node": {"node_config": {}, "resources": {}}}, "head_node_type": "node"}
+    )
+    assert f'=={job["spec"]["rayClusterSpec"]["rayVersion"]}"' in (ROOT / "pyproject.toml").read_text()

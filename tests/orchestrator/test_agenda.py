@@ -1,20 +1,40 @@
 """Scheduling and searching, with a formula in place of training."""
 
 import random
+import shutil
+
+import pytest
 
 from orchestrator.agenda import Agenda
 from orchestrator.manifest import Manifest
 from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
-from orchestrator.worker import LOST, Outcome
-from sgg.files import write_record
-from tests.helpers import eicr_search, write_experiment
+from orchestrator.worker import Outcome
+from sgg.data.source import Source
+from sgg.files import read_record, write_record
+from sgg.store import TrialFiles
+from tests.helpers import edit_json, eicr_search, write_experiment
 
 MATRIX = {"backbone": ["motifs", "transformer"], "method": ["baseline", "eicr"]}
 
 
 def closeness(config):
     return 100 - 100 * abs(config.eicr.lambda_max - 0.7) - 100 * abs(config.eicr.T - 0.4)
+
+
+def pretend(job, out):
+    files, score = TrialFiles(out, job.claim, job.task.key), closeness(job.task.config)
+    files.log.rewind(0)
+    for step in (5000, 9000, 10_000):
+        files.log.append({"step": step, "metrics": {"val/F@100": score * step / 10_000}})
+        if job.bar and job.bar.verdict(files.log):
+            return Outcome("pruned")
+    write_record(job.result, {"val": {"F@100": score}})
+    return Outcome("done")
+
+
+def failure(job):
+    return Outcome("failed", read_record(job.failure)["error"]) if job.failure.exists() else Outcome("lost", "Killed.")
 
 
 def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: False, changes=(), only=()):
@@ -25,9 +45,7 @@ def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: Fal
         while len(agenda.running) < workers and agenda.take():
             pass
         job = order.choice(list(agenda.running.values()))
-        if not fails(job):
-            write_record(job.result, {"val": {"F@100": closeness(job.task.config)}})
-        agenda.finish(job, Outcome("done") if job.done else LOST)
+        agenda.finish(job, failure(job) if fails(job) else pretend(job, out))
         ended.append(job)
     return agenda, ended
 
@@ -151,3 +169,42 @@ def test_only_what_a_change_affects_runs_again_and_old_results_stay_out(tmp_path
     assert [job.label for job in ended] == ["toy motifs predcls eicr seed 0"]
     assert listed() == [("motifs", "baseline"), ("motifs", "eicr"), ("transformer", "baseline")]
     assert play(path, out)[1] == []
+
+
+def test_pruning_spares_the_random_starts_and_the_curriculum_and_is_the_same_however_it_runs(tmp_path):
+    path = searching(tmp_path, trials=20, parallel=3, prune_after=0.3)
+    alone, ended = play(path, tmp_path / "alone")
+    for seed in range(6):
+        interrupted, _ = play(path, tmp_path / "interrupted", workers=4, seed=seed, stop_after=5)
+    points = points_of(alone)
+    pruned = [point for point in points if point.pruned]
+    assert (points, alone.failed, len(ended)) == (points_of(interrupted), False, 24)
+    assert {point.pruned.step for point in pruned} == {5000, 9000}
+    assert all(point.score is None and point.pruned.step >= 20_000 * point.values["eicr.T"] for point in pruned)
+    assert all(point.score for point in points[:4])
+    assert play(path, tmp_path / "alone")[1] == []
+
+
+def test_a_result_that_is_cut_short_does_not_count(tmp_path):
+    path, out = write_experiment(tmp_path), tmp_path / "out"
+    agenda, [job] = play(path, out)
+    job.result.write_text(job.result.read_text()[:-3])
+    assert [row.status(out) for row in agenda.rows.values()] == ["pending"]
+    assert play(path, out)[1] == [job]
+
+
+@pytest.mark.parametrize("ended", [2, 11])
+def test_data_that_changes_during_a_search_halts_it_and_spoils_nothing(tmp_path, ended):
+    shutil.copytree(Source.parse("toy:60").root, tmp_path / "mine")
+    file, out = tmp_path / "mine" / "train" / "_annotations.coco.json", tmp_path / "out"
+    path, original = searching(tmp_path), file.read_bytes()
+    options = {"changes": [f"datasets=coco:{tmp_path / 'mine'}"], "only": ["method=eicr"]}
+
+    def edits(job):
+        if job.label.endswith(f"point {ended}"):
+            edit_json(file, lambda content: content["rel_annotations"].pop())
+
+    halted, jobs = play(path, out, fails=edits, **options)
+    assert (len(jobs), halted.failed, "data changed" in halted.halted) == (ended + 1, True, True)
+    file.write_bytes(original)
+    assert points_of(play(path, out, **options)[0]) == points_of(play(path, tmp_path / "calm", **options)[0])

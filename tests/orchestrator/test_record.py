@@ -122,3 +122,23 @@ def test_mlflow_mirrors_the_files_once(finished, out, monkeypatch):
     assert [uri.startswith(f"{copy.as_uri()}/") and Path(url2pathname(uri[7:])).is_dir() for uri in locations] == [
         True
     ] * 10
+
+
+def test_sync_sends_the_scores_when_artifacts_fail_and_drops_an_empty_twin(out, monkeypatch):
+    from mlflow import MlflowClient
+
+    monkeypatch.chdir(out)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out}/other.db")
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_text", lambda *_: 1 / 0)
+        result = sgg("sync", out)
+    assert (result.exit_code, "has the scores" in result.stderr) == (2, True)
+    writer = Writer(out, "tiny")
+    runs = writer.client.search_runs([writer.experiment], "metrics.`test/R_at_100` > 0")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+
+    identity = {name: runs[0].data.tags[name] for name in ("sgg.id", "sgg.folder_id")}
+    writer.client.create_run(writer.experiment, tags=identity)
+    assert sgg("sync", out).exit_code == 0
+    assert len(writer.client.search_runs([writer.experiment])) == 9
+    assert "result.json" in [artifact.path for artifact in writer.client.list_artifacts(runs[0].info.run_id)]

@@ -84,17 +84,22 @@ def test_submit_ships_the_experiment_follows_the_log_and_gives_the_exit_status(h
         assert head.run("grep", "-rlF", "--devices=skip", text, "/tmp/ray", out).stdout == ""
 
 
-def test_submit_detaches_and_needs_the_token(head, tmp_path):
-    line = *SGG, "submit", write_experiment(tmp_path), "--out", tmp_path / "out", "--detach"
+def test_submit_needs_the_token_and_a_detached_job_stops_cleanly(head, tmp_path):
+    path = write_experiment(tmp_path, train=LONGER | {"steps": 10**6})
+    line = *SGG, "submit", path, "--out", tmp_path / "out", "--detach"
     for token in (None, "0" * 64):
         refused = head.run(*line, RAY_AUTH_TOKEN=token)
         assert (refused.returncode, "token is missing or wrong" in refused.stderr) == (2, True), refused.stderr
     result = head.run(*line)
     assert result.returncode == 0, result.stderr
-    assert not list(tmp_path.glob("out/trials/*/*/result.json"))
-    followed = head.run(RAY, "job", "logs", "--follow", "--address", DASHBOARD, result.stdout.strip())
-    assert "succeeded" in followed.stdout, followed.stdout + followed.stderr
-    assert sgg_json("report", tmp_path / "out")[0]["status"] == "done"
+
+    def statuses():
+        return (tmp_path / "out" / "mlflow.db").exists() and [run[2] for run in mlflow_runs(tmp_path / "out/mlflow.db")]
+
+    wait_for(lambda: statuses() == ["RUNNING"] * 2)
+    assert head.run(RAY, "job", "stop", "--address", DASHBOARD, result.stdout.strip()).returncode == 0
+    assert statuses() == ["KILLED"] * 2
+    wait_for(lambda: sgg_json("status", tmp_path / "out")[0]["status"] == "interrupted")
 
 
 def test_the_plain_ray_job_submit_line(head, tmp_path):
