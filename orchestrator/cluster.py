@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from orchestrator import privacy
+from orchestrator.reaper import descendants, reaping
 from sgg.errors import InputError
 
 OBJECT_STORE_BYTES = 100 * 2**20  # trials share nothing through it
@@ -47,8 +48,10 @@ def connect(address: str | None, *, dashboard: bool = False) -> Iterator[Path | 
         stack.callback(ray.shutdown)
         if local:
             panel = {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
+            others = descendants()
             with privacy.environment(**home):
                 ray.init(address, object_store_memory=OBJECT_STORE_BYTES, **panel, **quiet)
+            stack.enter_context(reaping(descendants() - others, home["HOME"]))
         else:
             code = None if in_ray_job() else {"py_modules": list(map(str, packages()))}  # a job has brought its own
             try:

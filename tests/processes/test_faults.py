@@ -44,7 +44,7 @@ def stop(driver, number):
     (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
     _, errors = driver.communicate(timeout=120)
     assert (driver.returncode, "Traceback" in errors) == (STATUS[number], False), errors
-    wait_for(lambda: not alive(family), 60)
+    wait_for(lambda: not alive(family), 30)
 
 
 def points(out):
