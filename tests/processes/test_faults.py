@@ -183,7 +183,7 @@ def test_a_change_of_the_spec_or_the_data_runs_only_what_it_affects(tmp_path):
     out, results = tmp_path / "out", "trials/*/*/result.json"
     shutil.copytree(Source.parse("toy:60").root, tmp_path / "mine")
     matrix = {"backbone": "motifs", "method": ["baseline", "eicr"]}
-    path = write_experiment(tmp_path, datasets={"toy": "toy:40", "mine": "coco:mine"}, matrix=matrix)
+    path = write_experiment(tmp_path, datasets={"fixed": "toy:40", "mine": "coco:mine"}, matrix=matrix)
 
     def keys_after(*options):
         before = times(out, results)
