@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +28,8 @@ class Batch:
     targets: Tensor | None = None  # [N] the labels to learn, when those modes train; 0 for a stray detection
     class_boxes: Tensor | None = None  # [N, C + 1, 4] each object's box for each class, when SGDet is evaluated
     appearance: Tensor | None = None  # [N, width] with cached features
-    maps: Sequence[Any] = ()  # [B] each image's `FeatureMaps`, with live features
+    stacks: Sequence[Any] = ()  # with live features, the images as `Stack`s
+    maps: Any = None  # and, once the frozen network has seen them, a `Pooler`
 
     @classmethod
     def of(cls, counts: np.ndarray, boxes: np.ndarray, sizes: np.ndarray, **known: np.ndarray) -> Batch:
@@ -39,10 +40,9 @@ class Batch:
         boxes_, sizes_, places, present_ = map(torch.from_numpy, arrays)
         return cls(counts, boxes_, sizes_, places, present_, **optional)
 
-    def to(self, device: torch.device) -> Batch:
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        moved: dict[str, Any] = {name: value.to(device, non_blocking=True) for name, value in tensors.items()}
-        return replace(self, **moved)
+    def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        changed: dict[str, Any] = {name: change(each) for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return replace(self, **changed, stacks=[stack._replace(pixels=change(stack.pixels)) for stack in self.stacks])
 
     def pad(self, rows: Tensor) -> Tensor:
         """[N, ...] to [B, L, ...], with zeros in the empty places."""

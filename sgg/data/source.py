@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from sgg.data import coco, gqa200, oiv6, toy, vg150
+from sgg.data.parsed import remembered
 from sgg.data.scenes import Dataset
-from sgg.errors import InputError, some
+from sgg.errors import DataChanged, InputError, some
 from sgg.files import digest, fingerprint
 from sgg.settings import choose
 
@@ -68,5 +69,12 @@ class Source:
 
 
 @lru_cache(maxsize=3)  # a worker runs many trials on the same few datasets
-def _load(source: Source, _content: str) -> Dataset:
-    return FORMATS[source.format].load(source.root, source.validation_images)
+def _load(source: Source, content: str) -> Dataset:
+    def parse() -> Dataset:
+        dataset = FORMATS[source.format].load(source.root, source.validation_images)
+        if source.fingerprint() != content:
+            raise DataChanged
+        return dataset
+
+    place = [str(path) for path in (source.root.absolute(), *source.files().values())]
+    return remembered([source.format, place, source.validation_images], content, parse)

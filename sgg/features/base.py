@@ -6,11 +6,13 @@ from torch import Tensor, nn
 
 from sgg.data.batch import Batch
 
+VALUES_AT_ONCE = 1 << 20  # of cheap pair features, so that they stay in a CPU's cache
+
 
 class Features(nn.Module, ABC):
     object_width: int
     pair_width: int
-    pairs_at_once = 4096  # in inference
+    pairs_at_once = 4096  # in inference on a CPU
 
     @abstractmethod
     def objects(self, batch: Batch) -> Tensor:

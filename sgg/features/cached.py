@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from sgg.data.batch import Batch
-from sgg.features.base import Features
+from sgg.features.base import VALUES_AT_ONCE, Features
 from sgg.features.geometry import PAIR_GEOMETRY, pair_geometry
 
 HIDDEN = 64
@@ -15,9 +15,10 @@ class CachedFeatures(Features):
     def __init__(self, object_width: int, pair_width: int) -> None:
         super().__init__()
         self.object_width, self.pair_width = object_width, pair_width
+        self.pairs_at_once = VALUES_AT_ONCE // pair_width + 1
         self.roles = nn.Sequential(nn.LayerNorm(object_width), nn.Linear(object_width, 2 * HIDDEN))
         self.layout = nn.Linear(PAIR_GEOMETRY, HIDDEN)
-        self.widen = nn.Sequential(nn.ReLU(), nn.Linear(HIDDEN, pair_width), nn.ReLU())
+        self.widen = nn.Sequential(nn.ReLU(), nn.Linear(HIDDEN, pair_width), nn.ReLU(inplace=True))
 
     def objects(self, batch: Batch) -> Tensor:
         assert batch.appearance is not None

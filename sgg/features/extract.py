@@ -48,10 +48,12 @@ def _extractor(detector: Path | None, _content: str | None, backbone: str | None
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for a backbone that is not pretrained
         if detector:
-            return FasterRCNN.load(detector).eval().requires_grad_(False)
-        from sgg.features.timm_backbone import TimmBackbone
+            extractor: Extractor = FasterRCNN.load(detector)
+        else:
+            from sgg.features.timm_backbone import TimmBackbone
 
-        return TimmBackbone(str(backbone), pretrained).eval().requires_grad_(False)
+            extractor = TimmBackbone(str(backbone), pretrained)
+    return extractor.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_box_source(views: ViewSet, device: torch.device = CPU) -> BoxSource | None:
@@ -96,11 +98,14 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
             image = open_image(dataset.image_file(views.split, scene.names[0]))
             found = box_source(image, scene) if box_source else None
             for flipped in (False, True)[: views.views_per_image]:
-                maps = extractor.look(image, scene.sizes[0], views.vision.image_size, flipped)
+                [stack] = extractor.stacks([extractor.picture(image, scene.sizes[0], views.vision.image_size, flipped)])
+                maps = extractor.look(stack, half=views.vision.half)
                 rows.append(_view(views, extractor, maps, scene, flipped, found))
         columns = {name: torch.cat([row[name].cpu() for row in rows]) for name in rows[0]}
         if not all(column.isfinite().all() for column in columns.values()):
-            raise InputError(f"The frozen model gives values that are not finite ({shard}). Check its weights.")
+            raise InputError(
+                f"The frozen model's output is not finite ({shard}). Check its weights, or turn vision.half off."
+            )
         offsets = torch.from_numpy(ragged.offsets_of([len(row["boxes"]) for row in rows]))
         save_tensors(file, columns | {"offsets": offsets}, {})
 
@@ -108,7 +113,7 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
 def _view(
     views: ViewSet, extractor: Extractor, maps: FeatureMaps, scene: Scenes, flipped: bool, found: Found | None
 ) -> dict[str, torch.Tensor]:
-    framed, device = in_frame(scene, flipped), maps.zoom.device
+    framed, device = in_frame(scene, flipped), maps.levels[0].device
     true_boxes = torch.from_numpy(framed.boxes).to(device)
     added = true_boxes if views.training else true_boxes[:0]  # the only way from ground truth into detections
     if not views.detected:

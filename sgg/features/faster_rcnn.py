@@ -7,11 +7,13 @@ import math
 import re
 from collections import OrderedDict
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torchvision.models.resnet import Bottleneck, ResNet
 from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d, nms
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
@@ -19,7 +21,8 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 from sgg.errors import InputError
 from sgg.features.checkpoint import fill, read_checkpoint, renamed
 from sgg.features.geometry import sides
-from sgg.features.maps import Extractor, FeatureMaps, box_mlp, padded
+from sgg.features.maps import Extractor, FeatureMaps, Stack
+from sgg.features.pooling import Pooler, box_mlp
 
 BGR_MEAN = (102.9801, 115.9465, 122.7717)
 STRIDES = (4, 8, 16, 32, 64)
@@ -53,6 +56,8 @@ class Detections(NamedTuple):
 
 
 class FasterRCNN(Extractor):
+    mean: Tensor
+
     @classmethod
     def load(cls, path: Path) -> Self:
         tensors = renamed(read_checkpoint(path), RENAMES)
@@ -61,6 +66,7 @@ class FasterRCNN(Extractor):
         except KeyError as error:
             raise InputError(f"{path} is not the reference's Faster R-CNN: it lacks the weights for {error}.") from None
         fill(model, tensors, path)
+        _fold_norms(model.body)
         return model
 
     def __init__(self, like: dict[str, Tensor]) -> None:
@@ -71,6 +77,7 @@ class FasterRCNN(Extractor):
         channels, anchors = len(like["proposal_hidden.weight"]), len(like["objectness.weight"])
         self.num_classes, self.width = like["classify.weight"].shape
         self.channels = [channels] * 4
+        self.register_buffer("mean", torch.tensor(BGR_MEAN), persistent=False)
 
         norm = partial(FrozenBatchNorm2d, eps=0)
         self.body = ResNet(Bottleneck, blocks, groups=inner // per_group, width_per_group=per_group, norm_layer=norm)
@@ -83,23 +90,25 @@ class FasterRCNN(Extractor):
         self.classify = nn.Linear(self.width, self.num_classes)
         self.class_deltas = nn.Linear(self.width, 4 * self.num_classes)
 
-    def maps(self, pixels: Tensor, zoom: Tensor) -> FeatureMaps:
+    def normalised(self, pixels: Tensor) -> Tensor:
+        return pixels.flip(-1) - self.mean
+
+    def maps(self, inputs: Tensor, stack: Stack) -> FeatureMaps:
         body, stages = self.body, OrderedDict()
-        features = padded(pixels.flip(0) - pixels.new_tensor(BGR_MEAN)[:, None, None])
-        features = body.maxpool(body.bn1(body.conv1(features)).relu())
+        features = body.maxpool(body.conv1(inputs).relu_())
         for name in ("layer1", "layer2", "layer3", "layer4"):
             features = stages[name] = getattr(body, name)(features)
-        levels, size = list(self.pyramid(stages).values()), (pixels.shape[2], pixels.shape[1])
-        return FeatureMaps(levels, [(stride, stride) for stride in STRIDES], size, zoom, aligned=False)
+        levels = list(self.pyramid(stages).values())
+        return FeatureMaps(levels, [(stride, stride) for stride in STRIDES], stack, aligned=False)
 
     def describe(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
-        return self.mlp(maps.pool_by_size(boxes))
+        return self.mlp(Pooler([maps], len(self.channels)).by_size(boxes, boxes.new_zeros(len(boxes)).long()))
 
     def propose(self, maps: FeatureMaps) -> tuple[Tensor, Tensor]:
         """Boxes in the model's frame and their scores, best first."""
         found = []
         for level, stride, shapes in zip(maps.levels, STRIDES, self.anchors, strict=True):
-            hidden = self.proposal_hidden(level).relu()
+            hidden = self.proposal_hidden(level.float()).relu()
             scores = self.objectness(hidden)[0].permute(1, 2, 0).sigmoid()
             deltas = self.proposal_deltas(hidden)[0].permute(1, 2, 0).reshape(-1, 4)
             best, index = scores.flatten().topk(min(ANCHORS_PER_LEVEL, scores.numel()))
@@ -128,6 +137,17 @@ class FasterRCNN(Extractor):
         kept = ((best > 0) & (best >= best.topk(min(most, len(best))).values[-1])).nonzero()[:, 0]
         class_boxes = class_boxes[kept] / maps.zoom
         return Detections(proposals[kept], class_boxes[range(len(kept)), labels[kept]], class_boxes, logits[kept])
+
+
+def _fold_norms(body: nn.Module) -> None:
+    """Put each frozen BatchNorm into the convolution before it."""
+    for parent in list(body.modules()):
+        for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, FrozenBatchNorm2d):
+                conv.weight, conv.bias = fuse_conv_bn_weights(
+                    conv.weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+                )
+                setattr(parent, name, nn.Identity())
 
 
 def suppress(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sgg.data.batch import Batch
-from sgg.features.base import Features
+from sgg.features.base import VALUES_AT_ONCE, Features
 
 BOX_GEOMETRY = 9
 PAIR_GEOMETRY = 23
@@ -56,9 +56,9 @@ class GeometryFeatures(Features):
 
     def __init__(self, pair_width: int, hidden: int = 64) -> None:
         super().__init__()
-        self.pair_width = pair_width
+        self.pair_width, self.pairs_at_once = pair_width, VALUES_AT_ONCE // pair_width + 1
         self.layout = nn.Sequential(
-            nn.Linear(PAIR_GEOMETRY, hidden), nn.ReLU(), nn.Linear(hidden, pair_width), nn.ReLU()
+            nn.Linear(PAIR_GEOMETRY, hidden), nn.ReLU(), nn.Linear(hidden, pair_width), nn.ReLU(inplace=True)
         )
 
     def objects(self, batch: Batch) -> Tensor:

@@ -6,7 +6,8 @@ from torch.nn.functional import layer_norm
 
 from sgg.data.batch import Batch
 from sgg.features.base import Features
-from sgg.features.maps import box_mlp
+from sgg.features.convolution import PooledConvolution
+from sgg.features.pooling import box_mlp
 
 MASK_SIDE = 27
 MASK_NORM_MOMENTUM = 0.01
@@ -18,30 +19,27 @@ class LiveFeatures(Features):
     In a feature `pyramid`, an object is pooled on the level that suits its size. Otherwise it is pooled as a union is.
     """
 
-    pairs_at_once = 256
-
     def __init__(self, level_channels: list[int], channels: int, width: int, *, pyramid: bool) -> None:
         super().__init__()
         self.object_width = self.pair_width = width
-        self.levels = len(level_channels)
+        self.pairs_at_once = 1024
         self.reduce_box = None if pyramid else _reduction(sum(level_channels), channels)
         self.reduce_union = _reduction(sum(level_channels), channels)
         self.masks = nn.Sequential(
             nn.Conv2d(2, channels // 2, 7, stride=2, padding=3),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.BatchNorm2d(channels // 2, momentum=MASK_NORM_MOMENTUM),
             nn.MaxPool2d(3, stride=2, padding=1),
-            nn.Conv2d(channels // 2, channels, 3, padding=1),
+            PooledConvolution(channels // 2, channels),
             nn.ReLU(),
             nn.BatchNorm2d(channels, momentum=MASK_NORM_MOMENTUM),
         )
         self.box_mlp, self.union_mlp = box_mlp(channels, width), box_mlp(channels, width)
 
     def objects(self, batch: Batch) -> Tensor:
-        each_image = zip(batch.maps, batch.boxes.split(batch.counts.tolist()), strict=True)
         if self.reduce_box is None:
-            return self.box_mlp(torch.cat([maps.pool_by_size(boxes) for maps, boxes in each_image]))
-        pooled = torch.cat([maps.pool_all(boxes, self.levels) for maps, boxes in each_image])
+            return self.box_mlp(batch.maps.by_size(batch.boxes, batch.images))
+        pooled = batch.maps.on_all_levels(batch.boxes, batch.images)
         # This MLP starts untrained. Left free, its output soon grows until it drowns the labels and positions.
         return layer_norm(self.box_mlp(self.reduce_box(pooled)), [self.object_width])
 
@@ -51,11 +49,11 @@ class LiveFeatures(Features):
         first, second = codes // len(batch.boxes), codes % len(batch.boxes)
         ends = torch.stack([batch.boxes[first], batch.boxes[second]])
         unions = torch.cat([ends[..., :2].amin(dim=0), ends[..., 2:].amax(dim=0)], dim=1)
-        each_image = zip(
-            batch.maps, unions.split(batch.images[first].bincount(minlength=len(batch.maps)).tolist()), strict=True
+        pooled = batch.maps.on_all_levels(unions, batch.images[first])
+        unions = self.reduce_union(pooled).movedim(1, 3).index_select(0, rows).movedim(3, 1)  # channels stay last
+        return self.union_mlp(
+            unions + self.masks(box_masks(batch)[pairs].contiguous(memory_format=torch.channels_last))
         )
-        pooled = torch.cat([maps.pool_all(boxes, self.levels) for maps, boxes in each_image if len(boxes)])
-        return self.union_mlp(self.reduce_union(pooled).index_select(0, rows) + self.masks(box_masks(batch)[pairs]))
 
 
 def box_masks(batch: Batch) -> Tensor:
@@ -67,7 +65,7 @@ def box_masks(batch: Batch) -> Tensor:
 
 
 def _reduction(inputs: int, outputs: int) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+    convolution = PooledConvolution(inputs, outputs)
     nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
     nn.init.zeros_(convolution.get_parameter("bias"))
     return nn.Sequential(convolution, nn.ReLU())

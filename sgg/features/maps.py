@@ -1,92 +1,110 @@
-"""An image's frozen feature maps, and the extractors that make them."""
+"""Frozen feature maps, and the extractors that make them."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torchvision.ops import roi_align
 
 from sgg.data.frame import resized
 from sgg.errors import InputError
-from sgg.features.geometry import sides
 
-POOLED = 7
+MULTIPLE = 32  # of an input's padded sides
+
+
+class Picture(NamedTuple):
+    """An image as a network's input, on the host."""
+
+    pixels: np.ndarray  # [height, width, 3] RGB bytes
+    zoom: np.ndarray  # [4] from the model's frame to the input's
+
+
+class Stack(NamedTuple):
+    """B pictures that are padded to the same size. So none is padded more than it would be alone."""
+
+    pixels: Tensor  # [B, height, width, 3]
+    sizes: np.ndarray  # [B, 2] width and height before padding
+    zooms: np.ndarray  # [B, 4]
+    places: list[int]  # in their batch
 
 
 @dataclass(frozen=True)
 class FeatureMaps:
-    """Its methods take boxes [n, 4] in the model's frame."""
-
-    levels: list[Tensor]  # each [1, channels, rows, columns], finest first
+    levels: list[Tensor]  # each [B, channels, rows, columns], finest first
     strides: list[tuple[float, float]]  # input pixels to a cell, across and down
-    size: tuple[int, int]  # of the input, before padding
-    zoom: Tensor  # [4] from the model's frame to the input's
+    stack: Stack
     aligned: bool
 
-    def pool(self, level: int, boxes: Tensor, grid: int = POOLED) -> Tensor:
-        """[n, channels, grid, grid]"""
-        cells = boxes * self.zoom / boxes.new_tensor(self.strides[level] * 2)
-        samples = 2 if grid == POOLED else -1  # a coarse grid averages over all the cells that it covers
-        return roi_align(self.levels[level], [cells], grid, 1.0, samples, self.aligned).float()
+    @property
+    def size(self) -> tuple[int, int]:
+        """Of a lone image, as is `zoom`."""
+        [(width, height)] = self.stack.sizes.tolist()
+        return width, height
 
-    def pool_all(self, boxes: Tensor, levels: int) -> Tensor:
-        """On each of the first few levels, joined along the channels."""
-        return torch.cat([self.pool(level, boxes) for level in range(levels)], dim=1)
-
-    def level_of(self, boxes: Tensor) -> Tensor:
-        """The level of a pyramid, from 0 to 3, that suits each box's size."""
-        return (4 + (sides(boxes * self.zoom).prod(dim=1).sqrt() / 224 + 1e-6).log2()).floor().clamp(2, 5).long() - 2
-
-    def pool_by_size(self, boxes: Tensor) -> Tensor:
-        pooled, levels = boxes.new_empty(len(boxes), self.levels[0].shape[1], POOLED, POOLED), self.level_of(boxes)
-        for level in range(4):
-            pooled[levels == level] = self.pool(level, boxes[levels == level])
-        return pooled
+    @property
+    def zoom(self) -> Tensor:
+        return torch.from_numpy(self.stack.zooms[0]).to(self.levels[0].device)
 
 
 class Extractor(nn.Module, ABC):
-    """A frozen network. It sees one image at a time, so that no result depends on what shares a batch."""
+    """A frozen network. What it makes of an image does not depend on the others in a batch."""
 
     channels: list[int]  # of the levels that relation features are pooled from
     width: int  # of what `describe` gives
+    multiple = MULTIPLE
 
-    def look(self, image: Image.Image, size: np.ndarray, image_size: int, flipped: bool = False) -> FeatureMaps:
+    def picture(self, image: Image.Image, size: np.ndarray, image_size: int, flipped: bool = False) -> Picture:
         """`size` is the one that the annotations state, which their boxes refer to."""
         width, height = self.input_size(size, image_size)
-        pixels = np.array(image.resize((width, height), Image.Resampling.BILINEAR))
-        device = next(self.parameters()).device
-        tensor = torch.from_numpy(pixels).to(device).permute(2, 0, 1).float()
-        zoom = torch.tensor(np.tile((width, height) / resized(size[None])[0], 2), dtype=torch.float32, device=device)
-        with torch.no_grad():
-            return self.maps(tensor.flip(2) if flipped else tensor, zoom)
+        pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        zoom = np.tile((width, height) / resized(size[None])[0], 2).astype(np.float32)
+        return Picture(pixels[:, ::-1] if flipped else pixels, zoom)
 
     def input_size(self, size: np.ndarray, image_size: int) -> tuple[int, int]:
         width, height = resized(size[None], image_size)[0]
         return int(width), int(height)
 
+    def stacks(self, pictures: Sequence[Picture]) -> list[Stack]:
+        by_shape = defaultdict(list)
+        for place, picture in enumerate(pictures):
+            by_shape[tuple(side + -side % self.multiple for side in picture.pixels.shape[:2])].append(place)
+        stacks = []
+        for shape, places in by_shape.items():
+            pixels, members = np.zeros((len(places), *shape, 3), np.uint8), [pictures[place] for place in places]
+            for canvas, member in zip(pixels, members, strict=True):
+                canvas[: len(member.pixels), : member.pixels.shape[1]] = member.pixels
+            sizes = np.array([member.pixels.shape[1::-1] for member in members])
+            stacks.append(Stack(torch.from_numpy(pixels), sizes, np.stack([each.zoom for each in members]), places))
+        return stacks
+
+    @torch.no_grad()
+    def look(self, stack: Stack, *, half: bool = False) -> FeatureMaps:
+        """With `half`, a GPU computes in float16."""
+        device = next(self.parameters()).device
+        pixels = stack.pixels.to(device, non_blocking=True)
+        across, down = torch.from_numpy(stack.sizes).to(device, non_blocking=True).T[..., None, None]
+        rows, columns = (torch.arange(side, device=device) for side in pixels.shape[1:3])
+        inputs = self.normalised(pixels.float()) * ((rows[:, None] < down) & (columns < across))[..., None]
+        with torch.autocast(device.type, torch.float16, enabled=half and device.type == "cuda"):
+            return self.maps(inputs.permute(0, 3, 1, 2), stack)
+
     @abstractmethod
-    def maps(self, pixels: Tensor, zoom: Tensor) -> FeatureMaps:
-        """From RGB [3, height, width] in 0 to 255."""
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """From RGB in 0 to 255, on the last axis."""
+
+    @abstractmethod
+    def maps(self, inputs: Tensor, stack: Stack) -> FeatureMaps:
+        """From [B, 3, height, width], channels last in memory."""
 
     @abstractmethod
     def describe(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
-        """[n, width] the appearance of each box."""
-
-
-def padded(pixels: Tensor) -> Tensor:
-    """[1, 3, height, width], with zeros at the right and bottom up to a multiple of 32."""
-    return nn.functional.pad(pixels, (0, -pixels.shape[2] % 32, 0, -pixels.shape[1] % 32))[None]
-
-
-def box_mlp(channels: int, width: int) -> nn.Sequential:
-    """The reference's fc6 and fc7."""
-    return nn.Sequential(
-        nn.Flatten(), nn.Linear(channels * POOLED**2, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
-    )
+        """[n, width] the appearance of a lone image's boxes, which are in the model's frame."""
 
 
 def open_image(path: Path) -> Image.Image:

@@ -1,17 +1,17 @@
 """A split as a model sees it in one mode. This is the one place that decides what a batch may hold."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+import torch
 
 from sgg.data.batch import Batch
 from sgg.data.frame import in_frame
 from sgg.data.scenes import Scenes
 from sgg.features.cache import StoredViews
 from sgg.features.probe import Probe
+from sgg.features.sight import Sight
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Views:
     training: bool
     stored: StoredViews | None = None
     probe: Probe | None = None
-    look: Callable[[int, bool], Any] | None = None  # with live features: the maps of an image, flipped or not
+    sight: Sight | None = None  # with live features
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -33,7 +33,7 @@ class Views:
         truth, flipped = in_frame(self.scenes.take(images), flipped), np.broadcast_to(flipped, len(images))
         view = self.stored.read(images, flipped) if self.stored else {"boxes": truth.boxes}
         counts = self.stored.counts[images, flipped.astype(np.int64)] if self.stored else truth.box_counts
-        known = {"appearance": view["appearance"]} if "appearance" in view and not self.look else {}
+        known = {"appearance": view["appearance"]} if "appearance" in view and not self.sight else {}
         if self.mode == "predcls":
             known["labels"] = truth.labels
         else:
@@ -46,6 +46,8 @@ class Views:
                     view["boxes"][:, None].repeat(known["logits"].shape[1], 1) if stored is None else stored
                 )
         batch = Batch.of(counts, view["boxes"], truth.sizes, **known)
-        if self.look:
-            batch = replace(batch, maps=list(map(self.look, images.tolist(), flipped.tolist())))
-        return batch, truth
+        return replace(batch, stacks=self.sight.load(images, flipped)) if self.sight else batch, truth
+
+    def on_device(self, batch: Batch, device: torch.device) -> Batch:
+        batch = batch.map(lambda tensor: tensor.to(device, non_blocking=True))
+        return replace(batch, maps=self.sight.see(batch.stacks)) if self.sight else batch

@@ -16,6 +16,7 @@ from sgg import ragged
 from sgg.metrics.names import KS
 
 TOP = max(KS)
+SAMPLE = 5 * TOP
 
 
 class Ranking(NamedTuple):
@@ -39,8 +40,8 @@ class Predictions:
     def constrained(self) -> Ranking:
         """With the graph constraint: one predicate for each pair."""
         rows, filled = self._best_pairs
-        predicates, scores = self._best_predicates
-        return Ranking(self.pairs[rows], predicates[rows] * filled, scores[rows] * filled)
+        predicates, scores = self._best_predicates(rows)
+        return Ranking(self.pairs[rows], predicates * filled, scores * filled)
 
     def unconstrained(self, per_pair: int | None = None) -> Ranking:
         """With all of each pair's predicates, or its best few. No other pair can beat the TOP best pairs' best."""
@@ -63,20 +64,41 @@ class Predictions:
         return self.scores[self.pairs[:, 0]] * self.scores[self.pairs[:, 1]]
 
     @cached_property
-    def _best_predicates(self) -> tuple[np.ndarray, np.ndarray]:
-        predicates = self.probabilities[:, 1:].argmax(axis=1) + 1
-        return predicates, self._pair_scores * self.probabilities[np.arange(len(predicates)), predicates]
-
-    @cached_property
     def _best_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """[B, TOP] rows of `pairs`, and whether each place is filled."""
-        image = ragged.owners(self.box_counts)[self.pairs[:, 0]]
-        order = np.argsort(self.pairs[:, 0] * len(self.boxes) + self.pairs[:, 1], kind="stable")
-        falling = (image << 32) - self._best_predicates[1].view(np.int32).clip(0)
-        order = order[np.argsort(falling[order], kind="stable")]
-        counts = np.bincount(image, minlength=len(self.images))
+        image, rows = ragged.owners(self.box_counts)[self.pairs[:, 0]], np.arange(len(self.pairs))
+        if len(rows) > 2 * SAMPLE * len(self.images):
+            # Finding each pair's best predicate is most of the work. The likeliest pairs set a bar that spares it.
+            bounds = _falling(image, self._pair_scores * self.probabilities.max())
+            sample = np.flatnonzero(bounds <= self._nth(bounds, SAMPLE)[image])
+            rows = np.flatnonzero(bounds <= self._nth(self._best_keys(image, sample), TOP)[image])
+        keys = self._best_keys(image, rows)
+        leading = keys <= self._nth(keys, TOP)[image[rows]]  # sorting values is far quicker than sorting indices
+        rows, keys = rows[leading], keys[leading]
+        order = np.argsort(self.pairs[rows, 0] * len(self.boxes) + self.pairs[rows, 1], kind="stable")
+        order = rows[order[np.argsort(keys[order], kind="stable")]]
+        counts = np.bincount(image[rows], minlength=len(self.images))
         filled = np.arange(TOP) < counts[:, None]
         return order[(ragged.offsets_of(counts)[:-1, None] + np.arange(TOP)) * filled], filled
+
+    def _best_predicates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of some pairs, with their scores."""
+        predicates = self.probabilities[rows, 1:].argmax(axis=-1) + 1
+        return predicates, self._pair_scores[rows] * self.probabilities[rows, predicates]
+
+    def _best_keys(self, image: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return _falling(image[rows], self._best_predicates(rows)[1])
+
+    def _nth(self, keys: np.ndarray, place: int) -> np.ndarray:
+        """[B] each image's key at a place, counted from 1. With too few, one that is past all of the image's."""
+        keys, ends = np.sort(keys), np.arange(len(self.images)) << 32
+        rows = np.searchsorted(keys, ends - (1 << 31)) + place - 1
+        return np.minimum(np.append(keys, ends[-1])[rows.clip(max=len(keys))], ends)
+
+
+def _falling(image: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Integers that sort by image and then by falling score."""
+    return (image << 32) - scores.view(np.int32).clip(0)
 
 
 def _sort_keys(scores: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ N objects, M pairs, C object classes, P predicates, H the hidden width.
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from sgg.data.batch import Batch
@@ -41,8 +40,8 @@ class Backbone(nn.Module, ABC):
             return self.object_embedding(batch.labels)
         return batch.logits.softmax(dim=1) @ self.object_embedding.weight
 
-    def object_input(self, batch: Batch, visual: Tensor) -> Tensor:
-        return torch.cat([visual, self.embedded(batch), self.position(box_geometry(batch))], dim=1)
+    def object_input(self, batch: Batch, visual: Tensor) -> list[Tensor]:
+        return [visual, self.embedded(batch), self.position(box_geometry(batch))]
 
     @abstractmethod
     def forward(self, batch: Batch, visual: Tensor) -> Context: ...

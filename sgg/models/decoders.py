@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
 from sgg.models.labels import best_foreground
+from sgg.models.linear import Parts, linear_on
 from sgg.models.tree_lstm import Downward, highway
 from sgg.models.trees import Levels
 
@@ -18,10 +19,11 @@ class Decoder(nn.Module):
         self.previous_label = nn.Embedding.from_pretrained(table, freeze=False)
         self.classify = nn.Linear(hidden, len(word_vectors))
 
-    def project(self, layer: nn.Linear, objects: Tensor) -> tuple[Tensor, Tensor]:
+    def project(self, layer: nn.Linear, objects: Parts) -> tuple[Tensor, Tensor]:
         """A layer on [object, previous label] as two terms that need no loop: each object's, and each label's."""
-        on_object, on_label = layer.weight.split([objects.shape[1], self.previous_label.embedding_dim], dim=1)
-        return linear(objects, on_object, layer.bias).float(), linear(self.previous_label.weight, on_label).float()
+        label_width = self.previous_label.embedding_dim
+        on_object, on_label = layer.weight.split([layer.in_features - label_width, label_width], dim=1)
+        return linear_on(objects, on_object, layer.bias).float(), linear(self.previous_label.weight, on_label).float()
 
     def masks(self, images: int, like: Tensor) -> Tensor:
         """One dropout mask for each image, kept along its whole sequence or tree."""
@@ -40,13 +42,13 @@ class SequenceDecoder(Decoder):
         nn.init.zeros_(self.input.bias)
         nn.init.zeros_(self.state.bias)
 
-    def forward(self, packed: Tensor, active: list[int], targets: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, packed: Parts, active: list[int], targets: Tensor | None) -> tuple[Tensor, Tensor]:
         """Logits and labels, in packed order. A target is passed on in place of the prediction, unless it is 0."""
         inputs, by_label = self.project(self.input, packed)
         masks = self.masks(active[0], inputs)
         hidden = cell = torch.zeros_like(masks)
-        previous = torch.zeros(active[0], dtype=torch.int64, device=packed.device)
-        taught = (previous.new_zeros(len(packed)) if targets is None else targets).split(active)
+        previous = torch.zeros(active[0], dtype=torch.int64, device=inputs.device)
+        taught = (previous.new_zeros(len(inputs)) if targets is None else targets).split(active)
         logits, labels = [], []
         for step, target in zip(inputs.split(active), taught, strict=True):
             count, width = len(step), masks.shape[1]
@@ -67,7 +69,7 @@ class TreeDecoder(Decoder):
         super().__init__(word_vectors, hidden)
         self.cell = Downward(input_width + word_vectors.shape[1], hidden)
 
-    def forward(self, nodes: Tensor, levels: Levels) -> Tensor:
+    def forward(self, nodes: Parts, levels: Levels) -> Tensor:
         """Logits, in the order of `levels`."""
         (inputs, gates_by_label), (shortcuts, shortcut_by_label) = (
             self.project(layer, nodes) for layer in (self.cell.input, self.cell.highway)

@@ -36,5 +36,7 @@ class PairHead(nn.Module):
 
     def forward(self, terms: list[tuple[Tensor, Tensor]], pairs: Tensor, pair_features: Tensor) -> Tensor:
         subject, object_ = pairs.T.contiguous()
-        gate, *direct = (first.index_select(0, subject) + second.index_select(0, object_) for first, second in terms)
+        gate, *direct = (
+            first.index_select(0, subject).add_(second.index_select(0, object_)) for first, second in terms
+        )
         return sum(direct, self.classify(gate * pair_features))

@@ -1,6 +1,5 @@
 """The reference's Transformer: post-norm encoder layers in which an object attends to the others of its image."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -8,6 +7,7 @@ from sgg.data.batch import Batch
 from sgg.features.geometry import BOX_GEOMETRY
 from sgg.models.backbone import POSITION_WIDTH, Backbone, Context
 from sgg.models.labels import final_labels
+from sgg.models.linear import Parts, linear_on
 
 
 class Transformer(Backbone):
@@ -43,7 +43,7 @@ class Transformer(Backbone):
         logits = self.classify(context) if self.classify else None
         labels = batch.labels if logits is None else final_labels(logits, batch)
         assert labels is not None
-        edges = self.edge_encoder(torch.cat([visual, context, self.edge_embedding(labels)], dim=1), batch)
+        edges = self.edge_encoder([visual, context, self.edge_embedding(labels)], batch)
         return Context(edges, labels, logits)
 
 
@@ -77,8 +77,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.project, self.layers = project, nn.ModuleList(layers)
 
-    def forward(self, objects: Tensor, batch: Batch) -> Tensor:
-        objects = self.project(objects)
+    def forward(self, inputs: Parts, batch: Batch) -> Tensor:
+        objects = linear_on(inputs, self.project.weight, self.project.bias)
         for layer in self.layers:
             objects = layer(objects, batch)
         return objects

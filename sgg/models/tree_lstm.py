@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from sgg.models.linear import Parts, linear_on
 from sgg.models.trees import Levels
 
 
@@ -13,7 +14,7 @@ class TreeLSTM(nn.Module):
         super().__init__()
         self.upward, self.downward = Upward(input_width, hidden // 2), Downward(input_width, hidden // 2)
 
-    def forward(self, nodes: Tensor, levels: Levels) -> Tensor:
+    def forward(self, nodes: Parts, levels: Levels) -> Tensor:
         return torch.cat([self.upward(nodes, levels), self.downward(nodes, levels)], dim=1)
 
 
@@ -29,12 +30,14 @@ class Upward(nn.Module):
             for source, forget in ((input_width, 0), (width, 0.5), (width, 0.5))
         )
 
-    def forward(self, nodes: Tensor, levels: Levels) -> Tensor:
-        inputs = (self.input(nodes) + self.left.bias + self.right.bias).split(levels.sizes)
-        highways = self.highway(nodes).split(levels.sizes)
+    def forward(self, nodes: Parts, levels: Levels) -> Tensor:
+        inputs = linear_on(nodes, self.input.weight, self.input.bias + self.left.bias + self.right.bias).split(
+            levels.sizes
+        )
+        highways = linear_on(nodes, self.highway.weight, self.highway.bias).split(levels.sizes)
         weight = torch.cat([self.left.weight, self.right.weight], dim=1).T
         outputs = []
-        state, slots = nodes.new_zeros(0, 2 * self.width), levels.order[:0]
+        state, slots = self.input.bias.new_zeros(0, 2 * self.width), levels.order[:0]
         for level in reversed(range(len(levels.sizes))):
             children = state.new_zeros(2 * levels.sizes[level], 2 * self.width).index_copy_(0, slots, state)
             hidden, cells = children.view(-1, 2, 2, self.width).unbind(2)
@@ -56,11 +59,11 @@ class Downward(nn.Module):
         self.highway = _gates(input_width, width, [0])
         self.input, self.parent = _gates(input_width, width, [0] * 5), _gates(width, width, [0, 0, 1, 0, 0])
 
-    def forward(self, nodes: Tensor, levels: Levels) -> Tensor:
-        inputs = (self.input(nodes) + self.parent.bias).split(levels.sizes)
-        highways = self.highway(nodes).split(levels.sizes)
+    def forward(self, nodes: Parts, levels: Levels) -> Tensor:
+        inputs = linear_on(nodes, self.input.weight, self.input.bias + self.parent.bias).split(levels.sizes)
+        highways = linear_on(nodes, self.highway.weight, self.highway.bias).split(levels.sizes)
         outputs = []
-        hidden = cell = nodes.new_zeros(1, self.width)
+        hidden = cell = self.input.bias.new_zeros(1, self.width)
         for level, parents in enumerate(levels.parents):
             hidden, cell = self.step(inputs[level], highways[level], hidden, cell, parents)
             outputs.append(hidden)

@@ -9,6 +9,7 @@ from sgg.features.geometry import BOX_GEOMETRY, box_geometry, overlap
 from sgg.models.backbone import NORM_MOMENTUM, Backbone, Context, normalised_position
 from sgg.models.decoders import TreeDecoder
 from sgg.models.labels import best_foreground
+from sgg.models.linear import rows_of
 from sgg.models.tree_lstm import TreeLSTM
 from sgg.models.trees import Levels, grow_trees
 
@@ -30,15 +31,15 @@ class VCTree(Backbone):
         link_logits = self.links(batch, visual.detach(), self.embedded(batch).detach())
         scores = link_logits.detach().sigmoid().nan_to_num().cpu().numpy()  # a NaN is left for the loss to report
         levels = Levels.of(grow_trees(scores, batch.counts), visual.device)
-        objects = self.object_input(batch, visual).index_select(0, levels.order)
+        objects = rows_of(self.object_input(batch, visual), levels.order)
         context = self.object_encoder(objects, levels)
         labels, logits = batch.labels, None
         if self.decoder:
-            logits = self.decoder(torch.cat([objects, context], dim=1), levels).index_select(0, levels.inverse)
+            logits = self.decoder([*objects, context], levels).index_select(0, levels.inverse)
             labels = best_foreground(logits)  # as in the reference, late NMS comes only after the predicates
         assert labels is not None
-        known = torch.cat([self.edge_embedding(labels), visual], dim=1).index_select(0, levels.order)
-        edges = self.edge_encoder(torch.cat([known, context], dim=1), levels)
+        known = rows_of([self.edge_embedding(labels), visual], levels.order)
+        edges = self.edge_encoder([*known, context], levels)
         return Context(edges.index_select(0, levels.inverse), labels, logits, link_logits)
 
 

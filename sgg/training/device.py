@@ -10,6 +10,8 @@ import torch
 from sgg.errors import OutOfMemory
 from sgg.training.team import Team
 
+LOADERS = 4
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -19,10 +21,23 @@ class Hardware:
 
     @classmethod
     def choose(cls, gpu: bool, precision: str) -> Self:
+        device = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
         if not gpu or precision == "float32":
-            return cls(torch.device("cuda" if gpu else "cpu"))
+            return cls(device)
         native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return cls(torch.device("cuda"), torch.bfloat16 if native_bfloat16 else torch.float16)
+        return cls(device, torch.bfloat16 if native_bfloat16 else torch.float16)
+
+    @property
+    def loaders(self) -> int:
+        """Threads that load ahead. On a CPU they would only take turns with the model."""
+        return LOADERS if self.device.type == "cuda" else 0
+
+    def staged(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Pinned, so that its copy to a GPU waits for nothing."""
+        if self.device.type != "cuda":
+            return tensor
+        with torch.cuda.device(self.device):  # a loader's thread would otherwise start on the first GPU
+            return tensor.pin_memory()
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)

@@ -7,6 +7,7 @@ import torch
 
 from sgg import ragged
 from sgg.config import EvaluationConfig
+from sgg.data.batch import Batch
 from sgg.data.scenes import Scenes
 from sgg.features.views import Views
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
@@ -14,8 +15,11 @@ from sgg.metrics.ranking import Predictions
 from sgg.models.labels import final_labels
 from sgg.models.relation import RelationModel
 from sgg.training.device import Hardware, memory_for
+from sgg.training.feed import ReadAhead
+from sgg.training.pruned_pairs import contenders, pairs_with_reverses
 
 LIVE_BATCH_SIZE = 4  # each image's feature maps take some 40 MB
+PAIRS_AT_ONCE_ON_GPU = 4096
 
 
 def evaluate(
@@ -42,46 +46,67 @@ def evaluate(
 
 
 def predict(
-    model: RelationModel, views: Views, hardware: Hardware, batch_size: int | None = None
+    model: RelationModel, views: Views, hardware: Hardware, batch_size: int | None = None, *, every_pair: bool = False
 ) -> Iterator[Predictions]:
-    """Every ordered pair of each image that has an object. Images of like size share a batch, which saves padding.
+    """For each image that has an object, the pairs that can reach its best triplets, or `every_pair`.
 
-    A team's workers take the batches in turn.
+    Images of like size share a batch, which saves padding. A team's workers take the batches in turn.
     """
     model.eval()
     by_size = np.argsort(views.counts, kind="stable")
     by_size = by_size[views.counts[by_size] > 0]
-    most = batch_size or (LIVE_BATCH_SIZE if views.look else len(by_size))
+    most = batch_size or (LIVE_BATCH_SIZE if views.sight else len(by_size))
     runs = ragged.runs(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE)
     batches = [by_size[run[start : start + most]] for run in runs for start in range(0, len(run), most)]
-    for images in batches[hardware.team.rank :: hardware.team.size]:
-        yield _predict_batch(model, views, images, hardware)
+    batches = batches[hardware.team.rank :: hardware.team.size]
+    loaded = ReadAhead(lambda number: views.batch(batches[number]), len(batches), hardware.loaders)
+    for number, images in enumerate(batches):
+        yield _predict_batch(model, views, images, *loaded[number], hardware, every_pair)
 
 
 @torch.no_grad()
-def _predict_batch(model: RelationModel, views: Views, images: np.ndarray, hardware: Hardware) -> Predictions:
+def _predict_batch(
+    model: RelationModel,
+    views: Views,
+    images: np.ndarray,
+    batch: Batch,
+    framed: Scenes,
+    hardware: Hardware,
+    every_pair: bool,
+) -> Predictions:
+    seen = views.on_device(batch, hardware.device)
     with hardware.autocast():
-        batch, framed = views.batch(images)
-        encoded = model.encode(batch.to(hardware.device))
-        pairs = ragged.ordered_pairs(batch.counts)
-        if views.look:  # a pair and its reverse share their union, if they share a chunk
-            pairs = pairs[np.lexsort((pairs.max(axis=1), pairs.min(axis=1)))]
-        probabilities = torch.empty(len(pairs), model.num_predicates + 1)
-        for start in range(0, len(pairs), model.features.pairs_at_once):
-            rows = slice(start, start + model.features.pairs_at_once)
-            probabilities[rows] = model(encoded, torch.from_numpy(pairs[rows]).to(hardware.device)).softmax(dim=1)
-
+        encoded = model.encode(seen)
     logits, objects = encoded.context.object_logits, torch.arange(len(batch.boxes))
     if logits is None:
-        labels, scores = encoded.context.labels.cpu(), torch.ones(len(objects))
+        labels, scores = encoded.context.labels.cpu(), np.ones(len(objects), np.float32)
     else:
         labels = final_labels(logits, batch).cpu()
-        scores = logits.float().softmax(dim=1).cpu()[objects, labels]
-    if probabilities[:, 0].isnan().any() or scores.isnan().any():
-        raise FloatingPointError("The model's logits are not finite. Lower train.lr.")
+        scores = _finite(logits.float().softmax(dim=1).cpu()[objects, labels].numpy())
+
+    def probabilities_of(pairs: np.ndarray) -> np.ndarray:
+        found = torch.empty(len(pairs), model.num_predicates + 1, device=hardware.device)
+        on_device = torch.from_numpy(pairs).to(hardware.device)
+        at_once = PAIRS_AT_ONCE_ON_GPU if on_device.is_cuda else model.features.pairs_at_once
+        with hardware.autocast():
+            for start in range(0, len(pairs), at_once):
+                found[start : start + at_once] = model(encoded, on_device[start : start + at_once]).softmax(dim=1)
+        return _finite(found.cpu().numpy())
+
+    if every_pair or logits is None:  # with true labels, no pair has a lower bound than another
+        pairs = pairs_with_reverses(batch.counts)
+        probabilities = probabilities_of(pairs)
+    else:
+        pairs, probabilities = contenders(batch.counts, scores, probabilities_of)
     if batch.class_boxes is None:
         boxes = views.scenes.take(images).boxes
     else:
         back = np.tile(views.scenes.sizes[images] / framed.sizes, 2)[ragged.owners(batch.counts)]
         boxes = batch.class_boxes[objects, labels].numpy() * back
-    return Predictions(images, batch.counts, boxes, labels.numpy(), scores.numpy(), pairs, probabilities.numpy())
+    return Predictions(images, batch.counts, boxes, labels.numpy(), scores, pairs, probabilities)
+
+
+def _finite(probabilities: np.ndarray) -> np.ndarray:
+    if np.isnan(probabilities.sum()):
+        raise FloatingPointError("The model's logits are not finite. Lower train.lr.")
+    return probabilities

@@ -14,8 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from sgg.config import TrialConfig
 from sgg.data.batch import Batch
-from sgg.data.sampling import Dice, Limits, images_at, sample_detected, sample_given
-from sgg.errors import GivenUp, InputError
+from sgg.errors import GivenUp
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.models.relation import RelationModel
 from sgg.models.vctree import link_losses
@@ -24,6 +23,7 @@ from sgg.tensors import load_tensors, prefixed, under
 from sgg.training.build import build_model, build_objective
 from sgg.training.checkpoints import latest_checkpoint, save_checkpoint
 from sgg.training.device import Hardware, memory_for
+from sgg.training.feed import Feed, ReadAhead
 from sgg.training.inference import evaluate
 from sgg.training.inputs import Inputs
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
@@ -67,9 +67,7 @@ class Trainer:
         self.probe = fitted_probe(config, out, hardware.device)
         self.views = open_views(config, "train", out, hardware.device, self.probe, training=True)
         self.validation = open_views(config, "val", out, hardware.device, self.probe)
-        self.trainable = np.flatnonzero(self.views.counts > 1)
-        if not len(self.trainable):
-            raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
+        self._lessons = ReadAhead(Feed(config, self.views, hardware).lesson, config.train.steps + 1, hardware.loaders)
         with memory_for("building the model", "model.hidden or model.pair"):
             self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
         self._forward = hardware.team.parallel(ForwardPass(self.model))
@@ -95,7 +93,7 @@ class Trainer:
                 settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every))
             )
             with memory_for("training", "train.batch_size or train.pairs_per_image, or raise resources.workers"):
-                metrics = self._train_until(stop)
+                metrics = self.train_until(stop)
             validating = stop % settings.validate_every == 0 or stop == settings.steps
             if validating:
                 metrics |= self._validate()
@@ -110,22 +108,13 @@ class Trainer:
 
     def losses(self, step: int) -> dict[str, Tensor]:
         """The terms of a step's loss, over the whole team's batch."""
-        config, settings, device, team = self.config, self.config.train, self.hardware.device, self.hardware.team
-        everyones = images_at(step, settings.batch_size, len(self.trainable), config.seed)
-        # A worker with no image goes through the motions on another's, since the others wait for its gradients.
-        idle = not len(team.share(everyones))
-        chosen = everyones[:1] if idle else team.share(everyones)
-        dice, limits = Dice(config.seed, step, chosen), Limits(settings.pairs_per_image, settings.positives_per_image)
-        flipped = config.features != "none" and config.vision.flip and dice.flips()
-        _seed_dropout(config.seed, step, team.rank, device)
+        device, team = self.hardware.device, self.hardware.team
+        batch, sample, idle = self._lessons[step]
+        pairs, targets, draws, related = (each.to(device, non_blocking=True) for each in sample)
+        batch = self.views.on_device(batch, device)
+        _seed_dropout(self.config.seed, step, team.rank, device)
         with self.hardware.autocast():
-            batch, truth = self.views.batch(self.trainable[chosen], flipped)
-            if config.mode == "sgdet" and batch.targets is not None:
-                sample = sample_detected(truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), dice, limits)
-            else:
-                sample = sample_given(truth, dice, limits)
-            pairs, targets, draws, related = (torch.from_numpy(each).to(device, non_blocking=True) for each in sample)
-            rows = self._forward(batch.to(device), pairs, related) | {"targets": targets, "draws": draws}
+            rows = self._forward(batch, pairs, related) | {"targets": targets, "draws": draws}
         rows = team.join({name: column[:0] if idle else column for name, column in rows.items()})
         terms = self.objective(rows.pop("logits"), rows.pop("targets"), rows.pop("draws"), step)
         return terms | {name: losses.mean() for name, losses in rows.items()}
@@ -136,7 +125,7 @@ class Trainer:
         self.scaler.scale(loss * self.hardware.team.size).backward()
         self.scaler.unscale_(self.optimizer)
 
-    def _train_until(self, stop: int) -> dict[str, float]:
+    def train_until(self, stop: int) -> dict[str, float]:
         """Take steps, and give their mean losses. The losses stay on the device until the last of them."""
         settings, first = self.config.train, self.progress.step + 1
         parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]

@@ -23,7 +23,7 @@ def build_optimizer(model: nn.Module, config: TrainConfig) -> torch.optim.Optimi
         {"params": [p for name, p in trained.items() if "bias" in name], "weight_decay": 0.0},
     ]
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, config.lr, momentum=config.momentum, foreach=True)
+        return torch.optim.SGD(groups, config.lr, momentum=config.momentum, fused=True)
     adam = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
     return adam(groups, config.lr, betas=(config.momentum, 0.999), fused=True)
 

@@ -1,6 +1,7 @@
 """Opening the views that a trial needs, and extracting any that are not in the cache yet."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -8,8 +9,8 @@ import torch
 from sgg.config import TrialConfig
 from sgg.features.cache import StoredViews, ViewSet
 from sgg.features.extract import extract, load_extractor
-from sgg.features.maps import FeatureMaps, open_image
 from sgg.features.probe import Probe
+from sgg.features.sight import Sight
 from sgg.features.views import Views
 from sgg.trial import probe_set, view_set
 
@@ -29,12 +30,7 @@ def open_views(
     if config.features != "live":
         return views
     extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
-
-    def look(image: int, flipped: bool) -> FeatureMaps:
-        picture = open_image(dataset.image_file(split, scenes.names[image]))
-        return extractor.look(picture, scenes.sizes[image], config.vision.image_size, flipped)
-
-    return replace(views, look=look)
+    return replace(views, sight=Sight(extractor, config.vision, scenes, partial(dataset.image_file, split)))
 
 
 def fitted_probe(config: TrialConfig, out: Path, device: torch.device) -> Probe | None:

@@ -43,7 +43,8 @@ class GivenFeatures(Features):
         return self.visual
 
     def pairs(self, batch, prepared, pairs):
-        return self.union
+        known = ragged.ordered_pairs(batch.counts).tolist()
+        return self.union[[known.index(pair) for pair in pairs.tolist()]]
 
 
 def golden_case(backbone, mode, images):
@@ -97,7 +98,8 @@ def test_logits_are_the_references(backbone, mode, images):
 def test_predictions_are_the_references(backbone, mode, image):
     model, batch, joined = golden_case(backbone, mode, [image])
     scenes = Scenes.of([Scene("", batch.sizes[0].tolist(), batch.boxes.tolist(), [0] * len(batch.boxes), [])])
-    views = SimpleNamespace(scenes=scenes, counts=batch.counts, look=None, batch=lambda _: (batch, scenes))
+    views = SimpleNamespace(scenes=scenes, counts=batch.counts, sight=None, batch=lambda _: (batch, scenes))
+    views.on_device = lambda batch, _: batch
     [found] = predict(model, views, Hardware(CPU))
     for name in ("labels", "scores", "boxes"):
         close(torch.from_numpy(getattr(found, name)), joined(f"post.{name}"))
@@ -122,7 +124,7 @@ def test_trees_are_the_references(mode, image):
 
 def test_late_nms_gives_the_weaker_of_two_overlapping_boxes_its_second_class():
     boxes = np.float32([[0, 0, 9, 9], [0, 0, 9, 4], [0, 0, 9, 3]])[:, None].repeat(2, axis=1)  # IoU 0.5, then 0.4
-    assert late_nms(np.float32([[0.9, 0.1], [0.8, 0.2], [0.7, 0.3]]), boxes).tolist() == [0, 1, 0]
+    assert late_nms(np.float32([[0.9, 0.1], [0.8, 0.2], [0.7, 0.3]]), boxes, np.array([3])).tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -136,7 +138,7 @@ def test_only_motifs_is_taught_the_true_labels(backbone):
 
 def test_a_taught_label_reaches_only_the_objects_after_it():
     decoder, objects = SequenceDecoder(torch.randn(5, 4), 3, 8).eval(), torch.randn(3, 3)
-    first, second = (decoder(objects, [1, 1, 1], torch.tensor([1, label, 1]))[0] for label in (2, 3))
+    first, second = (decoder([objects], [1, 1, 1], torch.tensor([1, label, 1]))[0] for label in (2, 3))
     assert (first != second).any(dim=1).tolist() == [False, False, True]
 
 
@@ -145,7 +147,7 @@ def test_the_tree_decoder_draws_the_label_that_it_passes_down_in_training(monkey
     torch.manual_seed(0)
     decoder, count = TreeDecoder(torch.randn(3, 4), 3, 8), 2000  # so many like trees, each a root and a child
     levels = Levels.of(grow_trees(np.zeros((count, 2, 2), "f"), np.full(count, 2)), CPU)
-    nodes = torch.ones(2 * count, 3)
+    nodes = [torch.ones(2 * count, 3)]
     best, drawn = decoder.eval()(nodes, levels), decoder.train()(nodes, levels)
     as_best = torch.isclose(drawn[count:], best[count:]).all(dim=1).float().mean()
     assert as_best.item() == pytest.approx(best[0, 1:].softmax(dim=0).max().item(), abs=0.04)

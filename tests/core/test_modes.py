@@ -59,7 +59,7 @@ def trainer(config, out, hardware=CPU):
 def predictions(subject, batch_size=None):
     """On validation, by image."""
     found = {}
-    for batch in inference.predict(subject.model, subject.validation, CPU, batch_size):
+    for batch in inference.predict(subject.model, subject.validation, CPU, batch_size, every_pair=True):
         counts = batch.box_counts
         objects = (np.split(each, np.cumsum(counts)[:-1]) for each in (batch.boxes, batch.labels, batch.scores))
         pairs = np.split(batch.probabilities, np.cumsum(counts * (counts - 1))[:-1])
@@ -184,7 +184,8 @@ def test_splits_that_reuse_file_names_have_views_of_their_own(config, tmp_path):
     assert len({view_set(config("sgdet", "detector", data=data), split).key for split in ("val", "test")}) == 2
 
 
-def test_a_sgdet_run_resumes_exactly(config, out, tmp_path, monkeypatch):
+def test_a_sgdet_run_resumes_exactly(config, tmp_path, monkeypatch):
+    out = tmp_path / "whole"  # the shared folder's views were extracted on another number of threads
     trial = Trial.of(config("sgdet", backbone="vctree", train__steps=8))
     whole, losses = run_trial(trial, out), Trainer.losses
     with monkeypatch.context() as patch:

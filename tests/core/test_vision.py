@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torchvision.ops import roi_align
 
 from sgg.data.batch import Batch
 from sgg.data.frame import in_frame
@@ -19,7 +20,8 @@ from sgg.features.checkpoint import fill, read_checkpoint, renamed
 from sgg.features.extract import load_extractor
 from sgg.features.faster_rcnn import FasterRCNN
 from sgg.features.live import LiveFeatures, box_masks
-from sgg.features.maps import FeatureMaps, open_image
+from sgg.features.maps import FeatureMaps, Stack, open_image
+from sgg.features.pooling import Pooler
 from sgg.features.probe import Probe
 from sgg.features.settings import VisionConfig
 from sgg.training import reference
@@ -49,7 +51,8 @@ def seen(detector):
     passed = {}
     hooks = [detector.body.conv1.register_forward_pre_hook(lambda _, inputs: passed.update(image=inputs[0][0]))]
     hooks.append(detector.pyramid.register_forward_pre_hook(lambda _, inputs: passed.update(inputs[0])))
-    maps = detector.look(open_image(MODELS / "detector.png"), SIZE, 600)
+    [stack] = detector.stacks([detector.picture(open_image(MODELS / "detector.png"), SIZE, 600)])
+    maps = detector.look(stack)
     for hook in hooks:
         hook.remove()
     return maps, passed
@@ -92,7 +95,7 @@ def test_given_boxes(detector, seen, expected):
     scene = Scenes.of([Scene("", SIZE, expected["given.boxes_original"].tolist(), [1] * 7, [])])
     boxes = torch.from_numpy(in_frame(scene).boxes)
     close(boxes, expected["given.boxes"], 1e-3)
-    assert (maps.level_of(boxes) + 2).tolist() == expected["given.levels"].tolist()
+    assert (Pooler([maps], 4).level_of(boxes, torch.zeros(7).long()) + 2).tolist() == expected["given.levels"].tolist()
     close(detector.describe(maps, boxes), expected["given.features"], 1e-3)
     close(detector.classify(detector.describe(maps, boxes)), expected["given.logits"], 1e-3)
 
@@ -114,6 +117,37 @@ def test_the_limits_that_the_golden_case_does_not_reach(detector, seen, monkeypa
     assert torch.equal(detector.detect(maps, apart, 80).proposals, apart[1:3])
 
 
+def unzoomed(places):
+    return Stack(None, None, np.ones((len(places), 4), np.float32), places)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_pooling_equals_torchvisions_on_maps_of_different_sizes_and_past_their_edges(aligned):
+    torch.manual_seed(0)
+    wide, tall = torch.randn(2, 3, 5, 9), torch.randn(1, 3, 8, 4)
+    stacks = [
+        FeatureMaps([wide], [(2, 4)], unzoomed([0, 2]), aligned),
+        FeatureMaps([tall], [(2, 4)], unzoomed([1]), aligned),
+    ]
+    corners, images = 24 * torch.rand(60, 2) - 4, torch.arange(60) % 3
+    boxes = torch.cat([corners, corners + 20 * torch.rand(60, 2) ** 3], dim=1)
+    pooled = Pooler(stacks, 1).on_all_levels(boxes, images)
+    for image, level in enumerate([wide[:1], tall, wide[1:]]):
+        cells = boxes[images == image] / torch.tensor([2, 4, 2, 4])
+        close(pooled[images == image], roi_align(level, [cells], 7, 1.0, 2, aligned), 1e-5)
+
+
+def test_an_images_maps_do_not_depend_on_its_batch(detector):
+    image = open_image(MODELS / "detector.png")
+    pictures = [detector.picture(image, np.array(size), 64) for size in ((100, 80), (80, 100), (110, 80))]
+    stacks = detector.stacks(pictures)
+    assert [stack.places for stack in stacks] == [[0, 2], [1]]
+    together, boxes = Pooler(list(map(detector.look, stacks)), 4), torch.tensor([[0.0, 0, 590, 590]])
+    for place, picture in enumerate(pictures):
+        alone = Pooler([detector.look(*detector.stacks([picture]))], 4).on_all_levels(boxes, torch.tensor([0]))
+        close(together.on_all_levels(boxes, torch.tensor([place])), alone, 1e-4)
+
+
 def test_the_box_mlp_and_the_union_extractor():
     case = load_file(MODELS / "union.safetensors")
     features = LiveFeatures([8] * 4, 8, 48, pyramid=True).eval()
@@ -124,11 +158,11 @@ def test_the_box_mlp_and_the_union_extractor():
         return torch.cat([case[f"{image}.{key}"] for image in (0, 1)])
 
     strides = [(stride, stride) for stride in (4, 8, 16, 32)]
-    levels = [[case[f"in.P{k}"][image, None].float() for k in (2, 3, 4, 5)] for image in (0, 1)]
+    levels = [case[f"in.P{k}"].float() for k in (2, 3, 4, 5)]
     batch = Batch.of(np.array([6, 3]), joined("in.boxes").numpy(), joined("in.size").numpy().reshape(2, 2))
-    batch = replace(batch, maps=[FeatureMaps(each, strides, (0, 0), torch.ones(4), False) for each in levels])
+    batch = replace(batch, maps=Pooler([FeatureMaps(levels, strides, unzoomed([0, 1]), False)], 4))
     pairs = torch.cat([case["0.in.pairs"], case["1.in.pairs"] + 6])
-    assert (batch.maps[0].level_of(batch.boxes) + 2).tolist() == joined("mid.levels").tolist()
+    assert (batch.maps.level_of(batch.boxes, batch.images) + 2).tolist() == joined("mid.levels").tolist()
     assert torch.equal(box_masks(batch)[pairs], joined("mid.masks").float())
     close(features.masks(box_masks(batch)[pairs]), joined("mid.mask_features"), 1e-4)
     close(features.objects(batch), joined("out.visual"), 1e-4)
@@ -173,10 +207,8 @@ def test_any_kind_of_timm_model_describes_boxes_where_they_are(name):
     image = Image.new("RGB", (300, 200), "red")
     image.paste("blue", (200, 0, 300, 200))
     left, right = [0, 200, 200, 400], [699, 200, 899, 400]  # in the frame of 900 x 600
-    plain, flipped = (
-        extractor.describe(extractor.look(image, np.array([300, 200]), 200, flip), torch.tensor([left, right]).float())
-        for flip in (False, True)
-    )
+    stacks = (extractor.stacks([extractor.picture(image, np.array([300, 200]), 200, flip)]) for flip in (False, True))
+    plain, flipped = (extractor.describe(extractor.look(*each), torch.tensor([left, right]).float()) for each in stacks)
     assert plain.shape == (2, extractor.width)
     assert torch.cdist(plain, flipped).argmin(dim=1).tolist() == [1, 0]
 

@@ -1,0 +1,109 @@
+"""Synthetic inputs at the reference's sizes: a dataset, a detector with random weights, and cached views."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from orchestrator.document import nest
+from orchestrator.presets import recipe
+from sgg import ragged
+from sgg.config import TrialConfig
+from sgg.data import coco
+from sgg.data.scenes import BACKGROUND, Scene
+from sgg.features.faster_rcnn import FasterRCNN
+from sgg.tensors import save_tensors
+from sgg.trial import view_sets
+
+CLASSES, PREDICATES, RELATIONS = 151, 51, 7  # the first two with background
+WIDTH, HEIGHT, APPEARANCE, CHANNELS = 800, 600, 4096, 256
+BATCH, TRAINING_OBJECTS, TEST_OBJECTS, DETECTIONS = 12, 12, 13, 80
+NAMES = [BACKGROUND, *(f"class{n}" for n in range(1, CLASSES))], [BACKGROUND, *(f"p{n}" for n in range(1, PREDICATES))]
+
+
+def random_boxes(random: np.random.Generator, count: int) -> np.ndarray:
+    sides = np.exp(random.uniform(np.log(0.05), np.log(0.9), (count, 2))) * (WIDTH, HEIGHT)
+    corners = random.uniform(0, (WIDTH - 1, HEIGHT - 1) - sides)
+    return np.hstack([corners, corners + sides]).astype(np.float32)
+
+
+def random_scene(random: np.random.Generator, name: str, objects: int) -> Scene:
+    def long_tailed(end: int, count: int) -> list[int]:
+        return np.exp(random.uniform(0, np.log(end), count)).astype(int).tolist()
+
+    subjects = random.integers(objects, size=RELATIONS)
+    others = (subjects + random.integers(1, objects, RELATIONS)) % objects
+    relations = np.column_stack([subjects, others, long_tailed(PREDICATES, RELATIONS)]).tolist()
+    boxes = random_boxes(random, objects).round().tolist()
+    return Scene(name, (WIDTH, HEIGHT), boxes, long_tailed(CLASSES, objects), relations)
+
+
+def detection_scores(random: np.random.Generator, count: int) -> np.ndarray:
+    return np.exp(random.uniform(np.log(0.01), 0, count)).astype(np.float32)
+
+
+def write_annotations(root: Path, split: str, scenes: list[Scene]) -> None:
+    (root / split).mkdir(parents=True)
+    document = {"info": {"synthetic": True}, **coco.document(scenes, *NAMES)}
+    (root / split / coco.FILE_NAME).write_text(json.dumps(document))
+
+
+class World:
+    def __init__(self, folder: Path) -> None:
+        self.out, self.data, self.detector = folder / "out", folder / "data", folder / "detector.safetensors"
+        self.random = np.random.default_rng(0)
+        for split, images, objects in (("train", 240, TRAINING_OBJECTS), ("val", 12, TEST_OBJECTS), ("test", 2, 2)):
+            scenes = [random_scene(self.random, f"{split}{n}.jpg", objects) for n in range(images)]
+            write_annotations(self.data, split, scenes)
+            for scene in scenes:
+                noise = Image.fromarray(self.random.integers(0, 256, (HEIGHT // 8, WIDTH // 8, 3), np.uint8))
+                noise.resize((WIDTH, HEIGHT)).save(self.data / split / scene.name)
+        self._write_detector()
+
+    def config(self, backbone: str, mode: str, features: str, **changes: Any) -> TrialConfig:
+        """The shipped defaults, with its views in the cache."""
+        axes = {"data": f"coco:{self.data}", "backbone": backbone, "mode": mode, "seed": 0, "features": features}
+        given = {"vision.detector": self.detector, "train.batch_size": BATCH, "camodule.rules": False}
+        config = TrialConfig.parse(nest(recipe("reference", backbone) | axes | given | changes))
+        for shard in (shard for views in view_sets(config) for shard in views.shards):
+            if not shard.file(self.out).exists():
+                views = shard.views
+                truth = views.dataset.splits[views.split].take(np.arange(shard.start, shard.stop))
+                view = self._detections(len(truth), views.training) if views.detected else {"boxes": truth.boxes}
+                counts = np.full(len(truth) * views.views_per_image, len(view["boxes"]) // len(truth))
+                if views.appearance:
+                    shape = len(view["boxes"]), APPEARANCE
+                    view["appearance"] = self.random.standard_normal(shape, np.float32).clip(0).astype(np.float16)
+                rows = np.arange(len(view["boxes"])).reshape(len(truth), -1).repeat(views.views_per_image, 0).ravel()
+                columns = {name: column[rows] for name, column in view.items()} | {"offsets": ragged.offsets_of(counts)}
+                save_tensors(shard.file(self.out), {k: torch.from_numpy(v) for k, v in columns.items()}, {})
+        return config
+
+    def _detections(self, images: int, training: bool) -> dict[str, np.ndarray]:
+        count = images * (2 if training else DETECTIONS)  # no row trains on them
+        boxes, scores = random_boxes(self.random, count), detection_scores(self.random, count)
+        probabilities = np.full((count, CLASSES), 1e-9, np.float32)
+        probabilities[:, 0] += 1 - scores
+        probabilities[np.arange(count), self.random.integers(1, CLASSES, count)] = scores
+        view = {"boxes": boxes, "logits": np.log(probabilities)}
+        return view | (
+            {"assigned": np.ones(count, int)} if training else {"class_boxes": boxes[:, None].repeat(CLASSES, 1)}
+        )
+
+    def _write_detector(self) -> None:
+        """ResNeXt-101-32x8d with FPN."""
+        shapes = {f"body.layer{n}.{block}.": (1,) for n, size in enumerate((3, 4, 23, 3), 1) for block in range(size)}
+        sized = {"body.layer1.0.conv2.weight": (256, 8), "classify.weight": (CLASSES, APPEARANCE)}
+        sized |= {"proposal_hidden.weight": (CHANNELS, 1), "objectness.weight": (4, 1)}
+        torch.manual_seed(0)
+        weights = FasterRCNN(
+            {name: torch.empty(shape) for name, shape in [*shapes.items(), *sized.items()]}
+        ).state_dict()
+        weights["body.bn1.weight"] /= 100  # so that activations stay of the order of 1
+        for name in [name for name in weights if name.endswith("bn3.weight")]:
+            weights[name] /= 10
+        save_file(weights, self.detector)

@@ -1,0 +1,33 @@
+"""Live features' frozen half: a split's images, from their files to maps that can be pooled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sgg.data.scenes import Scenes
+from sgg.features.maps import Extractor, Stack, open_image
+from sgg.features.pooling import Pooler
+from sgg.features.settings import VisionConfig
+
+
+@dataclass(frozen=True)
+class Sight:
+    extractor: Extractor
+    vision: VisionConfig
+    scenes: Scenes
+    file_of: Callable[[str], Path]
+
+    def load(self, images: np.ndarray, flipped: np.ndarray) -> list[Stack]:
+        """The host's part."""
+        pictures = [
+            self.extractor.picture(open_image(self.file_of(name)), size, self.vision.image_size, turned)
+            for name, size, turned in zip(self.scenes.names[images], self.scenes.sizes[images], flipped, strict=True)
+        ]
+        return self.extractor.stacks(pictures)
+
+    def see(self, stacks: Sequence[Stack]) -> Pooler:
+        """The device's part."""
+        maps = [self.extractor.look(stack, half=self.vision.half) for stack in stacks]
+        return Pooler(maps, len(self.extractor.channels))

@@ -1,0 +1,64 @@
+"""What each step trains on, and loading ahead of the device."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg.config import TrialConfig
+from sgg.data.batch import Batch
+from sgg.data.sampling import Dice, Limits, images_at, sample_detected, sample_given
+from sgg.errors import InputError
+from sgg.features.views import Views
+from sgg.training.device import Hardware
+
+T = TypeVar("T")
+
+
+class ReadAhead(Generic[T]):
+    """Gives `load(n)`, while so many threads load the numbers after it, short of `end`."""
+
+    def __init__(self, load: Callable[[int], T], end: int, threads: int) -> None:
+        self._load, self._end, self._threads = load, end, threads
+        self._pool = ThreadPoolExecutor(max(1, threads))
+        self._coming: dict[int, Future[T]] = {}
+
+    def __getitem__(self, number: int) -> T:
+        earlier = self._coming
+        later = range(number + 1, min(number + 1 + self._threads, self._end))
+        self._coming = {each: earlier.get(each) or self._pool.submit(self._load, each) for each in later}
+        return earlier[number].result() if number in earlier else self._load(number)
+
+
+class Lesson(NamedTuple):
+    """A worker's part of a step, on the host."""
+
+    batch: Batch
+    sample: list[Tensor]  # the fields of a `Sample`
+    idle: bool  # it has no image, and goes through the motions on another's, since the others wait for its gradients
+
+
+class Feed:
+    def __init__(self, config: TrialConfig, views: Views, hardware: Hardware) -> None:
+        self._config, self._views, self._hardware = config, views, hardware
+        self._trainable = np.flatnonzero(views.counts > 1)
+        if not len(self._trainable):
+            raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
+
+    def lesson(self, step: int) -> Lesson:
+        config, settings = self._config, self._config.train
+        everyones = images_at(step, settings.batch_size, len(self._trainable), config.seed)
+        own = self._hardware.team.share(everyones)
+        chosen = own if len(own) else everyones[:1]
+        dice, limits = Dice(config.seed, step, chosen), Limits(settings.pairs_per_image, settings.positives_per_image)
+        flipped = config.features != "none" and config.vision.flip and dice.flips()
+        batch, truth = self._views.batch(self._trainable[chosen], flipped)
+        if config.mode == "sgdet" and batch.targets is not None:
+            sample = sample_detected(truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), dice, limits)
+        else:
+            sample = sample_given(truth, dice, limits)
+        staged = self._hardware.staged
+        return Lesson(batch.map(staged), [staged(torch.from_numpy(each)) for each in sample], idle=not len(own))
