@@ -5,7 +5,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NoReturn, Protocol
 
@@ -17,7 +17,7 @@ from orchestrator.manifest import driver_lock
 from orchestrator.plan import Plan
 from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
-from orchestrator.tracking import mirroring
+from orchestrator.tracking import Mirroring
 from orchestrator.worker import attempt
 from sgg.errors import InputError, Terminated, disk_is_full, some
 
@@ -69,6 +69,7 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractCon
             print(notice, file=sys.stderr)
     with _hearing_sigterm(), _sole_driver(out), ExitStack() as outer, ExitStack() as inner:
         agenda = Agenda(plan, out)
+        mirroring = outer.enter_context(closing(Mirroring(out, plan.name)))  # outlasts the trials, to record their end
         executor = None if agenda.finished else inner.enter_context(start_executor(agenda))
         if set_aside := agenda.start():
             print(
@@ -76,10 +77,11 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractCon
                 "Their files stay, and the command that made them lists them again.",
                 file=sys.stderr,
             )
-        outer.enter_context(mirroring(out, plan.name))  # outlasts the executor, to record how its trials ended
+        mirroring.begin()
         if executor:
             with Progress(agenda) as progress:
                 executor.run(progress)
+        mirroring.end()
     return agenda
 
 

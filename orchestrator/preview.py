@@ -10,6 +10,7 @@ from orchestrator.structure import Cell
 from orchestrator.text import table
 from sgg.config import TrialConfig
 from sgg.features.cache import ViewSet
+from sgg.files import recall
 from sgg.trial import Trial, view_sets
 
 
@@ -103,16 +104,25 @@ def _disk_needed(agenda: Agenda) -> tuple[int, int]:
 
 
 def _view_bytes(views: ViewSet, out: Path) -> int:
-    from sgg.features.extract import load_extractor
+    def width() -> str:
+        from sgg.features.extract import load_extractor
 
-    width = load_extractor(views.vision, len(views.dataset.classes), weights=False).width
+        return str(load_extractor(views.vision, len(views.dataset.classes), weights=False).width)
+
     images = sum(shard.stop - shard.start for shard in views.shards if not shard.file(out).exists())
-    return round(images * views.bytes_per_image(width))
+    return images and round(images * views.bytes_per_image(int(recall("sizes", views.key, width))))
 
 
 def _weight_bytes(config: TrialConfig) -> int:
-    from sgg.training.build import build_model
-    from sgg.training.inputs import Inputs
+    """It takes torch and a model, so the answer is kept."""
 
-    inputs = Inputs.load(config)
-    return sum(each.nbytes for each in build_model(config, inputs.counts, inputs.word_vectors).state_dict().values())
+    def size() -> str:
+        from sgg.training.build import build_model
+        from sgg.training.inputs import Inputs
+
+        inputs = Inputs.load(config)
+        model = build_model(config, inputs.counts, inputs.word_vectors)
+        return str(sum(each.nbytes for each in model.state_dict().values()))
+
+    shaping = {key: value for key, value in config.used().items() if not key.startswith(("train.", "eicr.", "seed"))}
+    return int(recall("sizes", [shaping, Trial.of(config).inputs], size))

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import chdir, suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -33,20 +33,31 @@ IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOU
 QUIET = {"MLFLOW_LOGGING_LEVEL": "CRITICAL", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # they show addresses
 
 
-@contextmanager
-def mirroring(out: Path, name: str) -> Iterator[None]:
-    """Keep MLflow up to date within the block. The writer catches up once more at the end, even if we are killed."""
-    writer = subprocess.Popen(
-        [sys.executable, "-Pm", "orchestrator.tracking", str(out), name],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        env={**os.environ, **_variables()},
-        start_new_session=True,  # out of Ctrl-C's reach
-    )
-    try:
-        yield
-    finally:
-        writer.communicate()
+class Mirroring:
+    """The writer's process. Until `begin` it only gets ready, and after `end`, or our death, it catches up once more."""
+
+    def __init__(self, out: Path, name: str) -> None:
+        self._writer = subprocess.Popen(
+            [sys.executable, "-Pm", "orchestrator.tracking", str(out), name],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env={**os.environ, **_variables()},
+            start_new_session=True,  # out of Ctrl-C's reach
+        )
+        assert self._writer.stdin
+        self._pipe = self._writer.stdin
+
+    def begin(self) -> None:
+        with suppress(BrokenPipeError):
+            self._pipe.write(b"\n")
+
+    def end(self) -> None:
+        self._pipe.close()
+
+    def close(self) -> None:
+        self.end()
+        self._writer.wait()
 
 
 def catch_up(out: Path) -> dict[str, int]:
@@ -178,14 +189,22 @@ class Writer:
 
 
 def follow(out: Path, name: str) -> None:
-    """Sync until standard input closes, and once more. An error is never fatal: the next round starts afresh."""
+    """Sync from a line on standard input until that closes, and once more. After an error the next round starts afresh."""
+    signal.signal(signal.SIGTERM, lambda *_: None)  # 'ray job stop' sends it to us too, and the driver's end is to come
+    with suppress(Exception):  # while Ray starts, a core is free for the slow parts
+        import mlflow  # noqa: F401
+
+        if not outside_store():
+            with _store_lock(out):
+                open_own_store(out)
+    if not sys.stdin.readline():
+        return
     closed = threading.Event()
 
     def await_close() -> None:
         sys.stdin.read()
         closed.set()
 
-    signal.signal(signal.SIGTERM, lambda *_: None)  # 'ray job stop' sends it to us too, and the driver's end is to come
     threading.Thread(target=await_close, daemon=True).start()
     writer, warned, active = None, False, True
     with _store_lock(out):

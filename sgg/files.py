@@ -5,7 +5,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -86,19 +86,29 @@ def fingerprint(*paths: Path) -> str:
             [str(p.absolute()), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns]
             for p, s in zip(paths, stats, strict=True)
         ]
-        memo = cache_folder() / "fingerprints" / digest(state)
-        with suppress(OSError):
-            return memo.read_text()
-        with ThreadPoolExecutor() as pool:
-            hashes = list(pool.map(_hash, paths))
+        # A younger file could change again within one tick of its timestamps.
+        settled = all(time.time() - stat.st_ctime > 2 for stat in stats)
+        return recall("fingerprints", state, lambda: _hash_all(paths), keep=settled)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
-    content = hashes[0] if len(hashes) == 1 else digest(hashes)
-    # A younger file could change again within one tick of its timestamps.
-    if all(time.time() - stat.st_ctime > 2 for stat in stats):
+
+
+def recall(kind: str, key: Any, work_out: Callable[[], str], *, keep: bool = True) -> str:
+    """A short answer that is slow to work out, from the cache folder if it is there."""
+    memo = cache_folder() / kind / digest(key)
+    with suppress(OSError):
+        return memo.read_text()
+    answer = work_out()
+    if keep:
         with suppress(OSError), atomic(memo) as partial:
-            partial.write_text(content)
-    return content
+            partial.write_text(answer)
+    return answer
+
+
+def _hash_all(paths: Sequence[Path]) -> str:
+    with ThreadPoolExecutor() as pool:
+        hashes = list(pool.map(_hash, paths))
+    return hashes[0] if len(hashes) == 1 else digest(hashes)
 
 
 def _hash(path: Path) -> str:

@@ -53,7 +53,7 @@ def _extractor(detector: Path | None, _content: str | None, backbone: str | None
             from sgg.features.timm_backbone import TimmBackbone
 
             extractor = TimmBackbone(str(backbone), pretrained)
-    return extractor.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return extractor.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 def load_box_source(views: ViewSet, device: torch.device = CPU) -> BoxSource | None:

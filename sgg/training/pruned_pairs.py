@@ -25,7 +25,9 @@ def contenders(
     pairs, bounds = pairs[order], bounds[order]
 
     achieved = np.zeros((len(counts), max(TOP, sizes.max())), np.float32)
-    taken, found, start, stop = [], [], 0, FIRST_ROUND
+    taken: list[np.ndarray] = []
+    found: list[np.ndarray] = []
+    start, stop = 0, FIRST_ROUND
     while True:
         bar = np.partition(achieved[:, : max(TOP, start)], -TOP, axis=1)[:, -TOP]
         rows = np.flatnonzero((turns >= start) & (turns < stop) & (bounds >= bar[images]))

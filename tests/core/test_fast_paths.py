@@ -102,11 +102,15 @@ def test_a_models_pruned_predictions_rank_as_its_full_ones(tmp_path):
     splits = {
         name: [Scene(f"{name}.png", (100, 80), boxes, [1, 2] * 20, [[0, 1, 1]])] for name in ("train", "val", "test")
     }
-    config = tiny_config(mode="sgcls", features="cached", data=write_coco(tmp_path, splits), **TIMM)
+    config = tiny_config(
+        mode="sgcls", features="cached", data=write_coco(tmp_path, splits), model__frequency_bias="none", **TIMM
+    )
     for name, scenes in splits.items():
         draw_images(tmp_path / name, scenes)
     trainer = Trainer(config, Inputs.load(config), CPU, tmp_path)
-    trainer.model.backbone.classify.weight.data *= 10  # so that its object scores differ widely
+    trainer.model.head.roles.weight.data /= 100  # so that background does not take every pair
+    spread = torch.linspace(0, 8, 40)[:, None] * torch.tensor([1, 0, 0, 0])  # more and more like background
+    trainer.model.backbone.classify.register_forward_hook(lambda _, given, logits: logits + spread)
     [pruned], [full] = (inference.predict(trainer.model, trainer.validation, CPU, every_pair=e) for e in (False, True))
     assert len(pruned.pairs) < len(full.pairs) == (full.box_counts * (full.box_counts - 1)).sum()
     assert [each[:2] for each in rankings(pruned)] == [each[:2] for each in rankings(full)]

@@ -2,8 +2,9 @@
 
 import shutil
 import sqlite3
-from contextlib import closing, nullcontext
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.request import url2pathname
 
 import pytest
@@ -26,14 +27,14 @@ def finished(tmp_path_factory):
         folder, matrix=matrix, methods={"[red]wild": {"train.lr": 1e30}}, search={"s": eicr_search()}
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(driver, "mirroring", lambda *_: nullcontext())
+        patch.setattr(driver, "Mirroring", lambda *_: Mock())
         assert driver.run_in_process(Plan(load_spec(path)), folder / "out").failed
     return path
 
 
 @pytest.fixture
 def out(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "mirroring", lambda *_: nullcontext())
+    monkeypatch.setattr(driver, "Mirroring", lambda *_: Mock())
     return shutil.copytree(finished.parent / "out", tmp_path / "out")
 
 
