@@ -1,16 +1,17 @@
 """Where MLflow keeps its data: an SQLite store in the output folder, unless another is named. And that store's UI."""
 
 import os
+import shutil
 import socket
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NoReturn
 
 from orchestrator import privacy
 from sgg.errors import InputError
-from sgg.files import atomic
+from sgg.files import atomic, cache_folder
 
 # Opened from within the output folder, since MLflow misreads a path with '?' or '%' in an SQLite address.
 DATABASE = "mlflow.db"
@@ -23,12 +24,18 @@ def outside_store() -> str | None:
 
 def open_own_store(out: Path) -> str:
     """Its address, which holds from the working directory that this sets."""
-    from mlflow import MlflowClient
+    from mlflow import MlflowClient, __version__
 
+    empty = cache_folder() / f"mlflow-{__version__}.db"  # making the tables takes seconds
     os.chdir(out)
     if not Path(DATABASE).exists():
-        with atomic(Path(DATABASE)) as partial:  # making the tables takes seconds, and half of them are of no use
-            MlflowClient(f"sqlite:///{partial}").search_experiments()
+        with atomic(Path(DATABASE)) as partial:
+            if empty.exists():
+                shutil.copyfile(empty, partial)
+            else:
+                MlflowClient(f"sqlite:///{partial}").search_experiments()
+                with suppress(OSError), atomic(empty) as copy:
+                    shutil.copyfile(partial, copy)
     _follow_folder(out)
     return f"sqlite:///{DATABASE}"
 

@@ -34,7 +34,7 @@ QUIET = {"MLFLOW_LOGGING_LEVEL": "CRITICAL", "MLFLOW_SUPPRESS_PRINTING_URL_TO_ST
 
 
 class Mirroring:
-    """The writer's process. Until `begin` it only gets ready, and after `end`, or our death, it catches up once more."""
+    """The writer's process. Until `begin` it only gets ready. After `end`, or our death, it catches up once more."""
 
     def __init__(self, out: Path, name: str) -> None:
         self._writer = subprocess.Popen(
@@ -189,7 +189,7 @@ class Writer:
 
 
 def follow(out: Path, name: str) -> None:
-    """Sync from a line on standard input until that closes, and once more. After an error the next round starts afresh."""
+    """Sync from the first line of standard input to its end, and once more. An error only costs a round."""
     signal.signal(signal.SIGTERM, lambda *_: None)  # 'ray job stop' sends it to us too, and the driver's end is to come
     with suppress(Exception):  # while Ray starts, a core is free for the slow parts
         import mlflow  # noqa: F401

@@ -92,6 +92,18 @@ def test_logits_are_the_references(backbone, mode, images):
         close(encoded.context.object_logits, joined("out.object_logits"))
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_logits_are_the_references_on_cuda(backbone, mode):
+    model, batch, joined = golden_case(backbone, mode, [0, 1, 2])
+    model.features = GivenFeatures(model.features.visual.cuda(), model.features.union.cuda())
+    pairs = torch.from_numpy(ragged.ordered_pairs(batch.counts)).cuda()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        logits = model.cuda()(model.encode(batch.map(torch.Tensor.cuda)), pairs)
+    close(logits.cpu(), joined("out.predicate_logits"))
+
+
 @pytest.mark.parametrize("image", [0, 1, 2])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("backbone", BACKBONES)
