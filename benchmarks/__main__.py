@@ -40,6 +40,12 @@ def rows(world: Callable[[], World]) -> dict[str, Row]:
         cost, floor = (0.56, 2) if name == "vctree" else (0.46, 1.6)
         table[f"live_train_head/{name}"] = Row(cost, floor, timed(models.training, name, "live"))
     table["live_sgdet_test_head/motifs"] = Row(8.0, 2, timed(models.sgdet_test, "motifs", "live"))
+    # How much pruning saves depends on the weights. These rows are the worst case.
+    for name, features in (*((name, "cached") for name in BACKBONES), ("motifs", "live")):
+        unpruned = timed(partial(models.sgdet_test, every_pair=True), name, features)
+        table[f"unpruned_{features}_sgdet/{name}"] = Row(9.5 if features == "cached" else 8.0, None, unpruned)
+    table["extraction/given_boxes"] = Row(1.10, None, lambda: models.extraction(world(), "predcls"))
+    table["extraction/detections"] = Row(1.57, None, lambda: models.extraction(world(), "sgdet"))
     for mode, cost in (("predcls", 1 / 570), ("sgdet", 1 / 238)):
         table[f"evaluator/{mode}"] = Row(cost, 15, partial(evaluator.ours, mode))
         if find_spec("sgbench"):
@@ -63,7 +69,7 @@ def main() -> None:
                 seconds = row.seconds()
                 speed_ups[name] = row.reference * unit / seconds
                 floor = f" (floor {row.floor:g})" if row.floor else ""
-                note(f"{name:30} {1000 * seconds:9.3f} ms an image {speed_ups[name]:7.1f}x{floor}")
+                note(f"{name:34} {1000 * seconds:9.3f} ms an image {speed_ups[name]:7.1f}x{floor}")
     if options.json:
         print(json.dumps(speed_ups, indent=2))
 

@@ -15,6 +15,7 @@ from sgg.training.inputs import Inputs
 from sgg.training.loop import Trainer
 
 WARM_UP, STEPS = 10, 50
+PHOTO_SIZES = [(800, 600), (800, 600), (900, 600), (900, 600), (800, 800), (1000, 600), (800, 1066), (800, 1200)]
 
 
 def milliseconds(world: World, backbone: str, features: str) -> float:
@@ -30,6 +31,6 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("torch finds no GPU.")
     with TemporaryDirectory() as folder, privacy.environment(SGG_CACHE=folder):
-        world, backbones = World(Path(folder)), ("motifs", "vctree", "transformer")
+        world, backbones = World(Path(folder), PHOTO_SIZES), ("motifs", "vctree", "transformer")
         times = {f"{kind}/{name}": milliseconds(world, name, kind) for kind in ("cached", "live") for name in backbones}
         print(json.dumps({"device": torch.cuda.get_device_name(), **times}, indent=2))

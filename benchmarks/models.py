@@ -14,12 +14,14 @@ from torch import Tensor
 from benchmarks.timing import cpu_seconds
 from benchmarks.world import BATCH, CHANNELS, World
 from sgg.config import TrialConfig
+from sgg.features.extract import extract
 from sgg.features.faster_rcnn import STRIDES, FasterRCNN
 from sgg.features.maps import FeatureMaps, Stack
 from sgg.training.device import Hardware
 from sgg.training.inference import evaluate
 from sgg.training.inputs import Inputs
 from sgg.training.loop import Trainer
+from sgg.trial import view_set
 
 CPU = Hardware(torch.device("cpu"))
 
@@ -54,6 +56,19 @@ def sgdet_test(world: World, backbone: str, features: str, *, every_pair: bool =
             repeats=3 if features == "cached" else 1,
         )
     return seconds / len(truth)
+
+
+def extraction(world: World, mode: str) -> float:
+    """The frozen ResNeXt-101-FPN on test images, from their files to a shard of the cache."""
+    views = view_set(world.config("transformer", mode, "cached"), "test")
+    assert views
+    [shard], elsewhere = views.shards, world.out / "timed"
+
+    def fill() -> None:
+        shard.file(elsewhere).unlink(missing_ok=True)
+        extract(shard, elsewhere, CPU.device)
+
+    return cpu_seconds(fill, 1) / shard.stop
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Synthetic inputs at the reference's sizes: a dataset, a detector with random weights, and cached views."""
 
 import json
+from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +55,16 @@ def write_annotations(root: Path, split: str, scenes: list[Scene]) -> None:
 
 
 class World:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, sizes: Sequence[tuple[int, int]] = ((WIDTH, HEIGHT),)) -> None:
         self.out, self.data, self.detector = folder / "out", folder / "data", folder / "detector.safetensors"
         self.random = np.random.default_rng(0)
         for split, images, objects in (("train", 240, TRAINING_OBJECTS), ("val", 12, TEST_OBJECTS), ("test", 2, 2)):
             scenes = [random_scene(self.random, f"{split}{n}.jpg", objects) for n in range(images)]
+            scenes = [scene._replace(size=size) for scene, size in zip(scenes, cycle(sizes))]
             write_annotations(self.data, split, scenes)
             for scene in scenes:
                 noise = Image.fromarray(self.random.integers(0, 256, (HEIGHT // 8, WIDTH // 8, 3), np.uint8))
-                noise.resize((WIDTH, HEIGHT)).save(self.data / split / scene.name)
+                noise.resize((int(scene.size[0]), int(scene.size[1]))).save(self.data / split / scene.name)
         self._write_detector()
 
     def config(self, backbone: str, mode: str, features: str, **changes: Any) -> TrialConfig:

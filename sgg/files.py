@@ -78,16 +78,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SGG_CACHE") or "~/.cache/sgg").expanduser().absolute()
 
 
-def fingerprint(*paths: Path) -> str:
+def fingerprint(*paths: Path | str) -> str:
     """The hash of some files' content, remembered for as long as they are untouched."""
     try:
-        stats = [path.stat() for path in paths]
-        state = [
-            [str(p.absolute()), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns]
-            for p, s in zip(paths, stats, strict=True)
-        ]
+        stats = list(map(os.stat, paths))
+        state = [(s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for s in stats], list(map(str, paths))
         # A younger file could change again within one tick of its timestamps.
-        settled = all(time.time() - stat.st_ctime > 2 for stat in stats)
+        settled = time.time() - max((stat.st_ctime for stat in stats), default=0) > 2
         return recall("fingerprints", state, lambda: _hash_all(paths), keep=settled)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
@@ -105,12 +102,12 @@ def recall(kind: str, key: Any, work_out: Callable[[], str], *, keep: bool = Tru
     return answer
 
 
-def _hash_all(paths: Sequence[Path]) -> str:
+def _hash_all(paths: Sequence[Path | str]) -> str:
     with ThreadPoolExecutor() as pool:
         hashes = list(pool.map(_hash, paths))
     return hashes[0] if len(hashes) == 1 else digest(hashes)
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
+def _hash(path: Path | str) -> str:
+    with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -13,7 +13,9 @@ def check(dataset: Dataset) -> dict[str, Any]:
     for split, scenes in dataset.splits.items():
         if not len(scenes):
             continue
-        if absent := [name for name in scenes.names if not dataset.image_file(split, name).is_file()]:
+        if absent := [
+            name for name, path in zip(scenes.names, dataset.find_images(split, scenes.names), strict=True) if not path
+        ]:
             folders = " or ".join(map(str, dataset.image_folders[split]))
             problems.append(f"{split}: image files absent from {folders}: {some(absent)}")
         if unseen := np.setdiff1d(np.arange(1, len(dataset.predicates)), scenes.relations[:, 2]).tolist():

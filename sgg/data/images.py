@@ -24,7 +24,11 @@ def survey(source: Source, split: str) -> Survey:
     key = source, source.fingerprint(), split
     if key not in _surveys or time.monotonic() > _surveys[key][1]:
         dataset = source.load()
-        paths = [dataset.image_file(split, name) for name in dataset.splits[split].names]
-        absent = [path for path in paths if not path.is_file()]
-        _surveys[key] = Survey(absent, None if absent else fingerprint(*paths)), time.monotonic() + FRESH_SECONDS
+        names = dataset.splits[split].names
+        paths = dataset.find_images(split, names)
+        absent = [dataset.image_folders[split][-1] / name for name, path in zip(names, paths, strict=True) if not path]
+        _surveys[key] = (
+            Survey(absent, None if absent else fingerprint(*filter(None, paths))),
+            time.monotonic() + FRESH_SECONDS,
+        )
     return _surveys[key][0]

@@ -12,15 +12,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from sgg.data.scenes import Dataset, Scenes
-from sgg.files import atomic, cache_folder, digest, fingerprint
+from sgg.files import atomic, cache_folder, digest
 
 COLUMNS = [field.name for field in fields(Scenes) if field.name != "names"]
-PARSERS = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
+PARSERS = digest([path.read_text("utf-8") for path in _SOURCES])  # as this process has imported them
 
 
 def remembered(name: Any, content: str, parse: Callable[[], Dataset]) -> Dataset:
     """There is one copy for each name. It holds while the annotations' content and the code that parses them do."""
-    file, version = cache_folder() / "datasets" / f"{digest(name)}.safetensors", content + fingerprint(*PARSERS)
+    file, version = cache_folder() / "datasets" / f"{digest(name)}.safetensors", content + PARSERS
     with suppress(OSError, SafetensorError), safe_open(file, "numpy") as stored:
         if stored.metadata()["version"] == version:
             return _read(stored)

@@ -5,7 +5,8 @@ I images, N boxes, R relations, C object classes, P predicates. Labels are 1..C 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -140,8 +141,14 @@ class Dataset:
 
     def image_file(self, split: str, name: str) -> Path:
         """Where the image is or, if it is absent, the last place in which it was looked for."""
-        paths = [folder / name for folder in self.image_folders[split]]
-        return next(filter(Path.is_file, paths), paths[-1])
+        [path] = self.find_images(split, [name])
+        return Path(path or self.image_folders[split][-1] / name)
+
+    def find_images(self, split: str, names: Iterable[str]) -> list[str | None]:
+        """As text, since making 100,000 Path objects takes longer than looking for the files."""
+        folders = [str(folder) for folder in self.image_folders[split] if folder.is_dir()]
+        places = ((os.path.join(folder, name) for folder in folders) for name in names)  # noqa: PTH118
+        return [next(filter(os.path.isfile, paths), None) for paths in places]
 
 
 def triplet_codes(triplets: np.ndarray) -> np.ndarray:

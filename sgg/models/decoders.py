@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
 from sgg.models.labels import best_foreground
-from sgg.models.linear import Parts, linear_on
+from sgg.models.linear import Classifier, Parts, linear_on
 from sgg.models.tree_lstm import Downward, highway
 from sgg.models.trees import Levels
 
@@ -17,7 +17,7 @@ class Decoder(nn.Module):
         super().__init__()
         table = torch.cat([torch.randn_like(word_vectors[:1]), word_vectors])  # "start", then label l at l + 1
         self.previous_label = nn.Embedding.from_pretrained(table, freeze=False)
-        self.classify = nn.Linear(hidden, len(word_vectors))
+        self.classify = Classifier(hidden, len(word_vectors))
 
     def project(self, layer: nn.Linear, objects: Parts) -> tuple[Tensor, Tensor]:
         """A layer on [object, previous label] as two terms that need no loop: each object's, and each label's."""

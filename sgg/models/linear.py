@@ -1,9 +1,9 @@
-"""A linear layer on inputs side by side, most of which may be frozen appearances."""
+"""Linear layers: on inputs side by side, most of which may be frozen appearances, and for the final logits."""
 
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import linear
 
 Parts = Sequence[Tensor]  # each [N, its width]
@@ -24,3 +24,11 @@ def linear_on(parts: Parts, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 def rows_of(parts: Parts, rows: Tensor) -> list[Tensor]:
     return [part.index_select(0, rows) for part in parts]
+
+
+class Classifier(nn.Linear):
+    """Always in float32. In bfloat16 logits move in steps of up to 1/16, and the classes that they rank would tie."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            return super().forward(inputs.float())

@@ -1,7 +1,12 @@
 """The pair head: from two objects' contexts and their pair feature to predicate logits."""
 
+from contextlib import nullcontext
+
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
+
+from sgg.models.linear import Classifier
 
 
 class PairHead(nn.Module):
@@ -16,7 +21,7 @@ class PairHead(nn.Module):
         self.rectified = rectified
         self.roles = nn.Linear(hidden, 2 * hidden)
         self.gate = nn.Linear(2 * hidden, pair_width)
-        self.classify = nn.Linear(pair_width, num_predicates)
+        self.classify = Classifier(pair_width, num_predicates)
         self.direct = nn.Linear(2 * hidden, num_predicates) if direct else None
         nn.init.normal_(self.roles.weight, std=10 / hidden**0.5)
         nn.init.zeros_(self.roles.bias)
@@ -31,7 +36,9 @@ class PairHead(nn.Module):
         terms = []
         for layer in filter(None, (self.gate, self.direct)):
             on_subject, on_object = layer.weight.chunk(2, dim=1)
-            terms.append((linear(subjects, on_subject, layer.bias), linear(objects, on_object)))
+            # The direct path's terms are logits, which stay in float32.
+            with torch.autocast(edges.device.type, enabled=False) if layer is self.direct else nullcontext():
+                terms.append((linear(subjects.float(), on_subject, layer.bias), linear(objects.float(), on_object)))
         return terms
 
     def forward(self, terms: list[tuple[Tensor, Tensor]], pairs: Tensor, pair_features: Tensor) -> Tensor:

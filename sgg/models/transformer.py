@@ -7,7 +7,7 @@ from sgg.data.batch import Batch
 from sgg.features.geometry import BOX_GEOMETRY
 from sgg.models.backbone import POSITION_WIDTH, Backbone, Context
 from sgg.models.labels import final_labels
-from sgg.models.linear import Parts, linear_on
+from sgg.models.linear import Classifier, Parts, linear_on
 
 
 class Transformer(Backbone):
@@ -36,7 +36,7 @@ class Transformer(Backbone):
 
         self.object_encoder = encoder(self.object_input_width, object_layers)
         self.edge_encoder = encoder(self.edge_input_width, edge_layers)
-        self.classify = nn.Linear(hidden, len(word_vectors)) if classifies else None
+        self.classify = Classifier(hidden, len(word_vectors)) if classifies else None
 
     def forward(self, batch: Batch, visual: Tensor) -> Context:
         context = self.object_encoder(self.object_input(batch, visual), batch)

@@ -22,6 +22,7 @@ class Hardware:
     @classmethod
     def choose(cls, gpu: bool, precision: str) -> Self:
         device = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
+        torch.backends.cudnn.allow_tf32 = precision != "float32"  # its default would round convolutions and LSTMs
         if not gpu or precision == "float32":
             return cls(device)
         native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)

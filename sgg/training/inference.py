@@ -108,5 +108,7 @@ def _predict_batch(
 
 def _finite(probabilities: np.ndarray) -> np.ndarray:
     if np.isnan(probabilities.sum()):
-        raise FloatingPointError("The model's logits are not finite. Lower train.lr.")
+        raise FloatingPointError(
+            "The model's logits are not finite. Lower train.lr or, with live features, turn vision.half off."
+        )
     return probabilities

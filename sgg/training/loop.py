@@ -146,8 +146,10 @@ class Trainer:
 
         losses = torch.stack(history).cpu().numpy()
         for row, term in np.argwhere(~np.isfinite(losses))[:1]:
+            overflow = " Or turn vision.half off." if self.views.sight and self.hardware.device.type == "cuda" else ""
             raise FloatingPointError(
                 f"The loss term '{list(terms)[term]}' is {losses[row, term]} at step {first + row}. Lower train.lr."
+                + overflow
             )
         means = dict(zip(terms, losses.mean(axis=0, dtype=float).tolist(), strict=True))
         curves = {"loss": sum(means.values()), **means, "lr": rate, **self.objective.curves(stop)}

@@ -23,7 +23,11 @@ def build_optimizer(model: nn.Module, config: TrainConfig) -> torch.optim.Optimi
         {"params": [p for name, p in trained.items() if "bias" in name], "weight_decay": 0.0},
     ]
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, config.lr, momentum=config.momentum, fused=True)
+        sgd = torch.optim.SGD(groups, config.lr, momentum=config.momentum, fused=True)
+        # The fused kernel's own buffers stay uninitialised if float16 overflows and the first step is skipped.
+        for parameter in trained.values() if config.momentum else ():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     adam = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
     return adam(groups, config.lr, betas=(config.momentum, 0.999), fused=True)
 

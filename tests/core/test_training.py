@@ -245,3 +245,15 @@ def test_settings_that_the_data_cannot_meet_are_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             Inputs.load(tiny_config(**changes))
+
+
+def test_a_first_step_that_overflows_leaves_no_trace_in_the_momentum():
+    layer, scaler = torch.nn.Linear(500, 1, bias=False), torch.amp.GradScaler("cpu")
+    optimizer = build_optimizer(layer, tiny_config(train__optimizer="sgd", train__lr=1, train__weight_decay=0).train)
+    expected = layer.weight.detach() - 1
+    for size in (torch.inf, 1):
+        optimizer.zero_grad()
+        scaler.scale(size * layer.weight.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(layer.weight.detach(), expected)
