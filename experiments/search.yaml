@@ -11,7 +11,7 @@ matrix:
   mode: [predcls, sgcls, sgdet]
   method: [baseline, camodule, eicr, baseline-eicr-recipe]
 
-features: cached
+features: cached # on GPUs, --set resources.gpus=0.25 runs four such trials on each
 recipe: reference
 methods:
   eicr: {recipe: eicr}
