@@ -91,7 +91,7 @@ class Search:
 
     def is_due(self, number: int) -> bool:
         """Whether a point may run. Its bar, if it has one, needs the earlier points to have ended."""
-        return self.spec.prune_after is None or all(point.settled for point in self.points[: self._known(number)])
+        return self.spec.prune_after is None or self._has_its_basis(number)
 
     def bar(self, number: int) -> Bar | None:
         """From the points that it was proposed from. Under EICR scores say little until the curriculum is over."""
@@ -107,9 +107,7 @@ class Search:
         if search_key(self.planned) != self.key:
             raise DataChanged
         self.settle(errors)
-        while (number := len(self.points)) < self.spec.trials:
-            if not all(point.settled for point in self.points[: self._known(number)]):
-                break
+        while (number := len(self.points)) < self.spec.trials and self._has_its_basis(number):
             self._add(self._ask(self._known(number)))
             self.settle(errors)
         record = {
@@ -123,6 +121,10 @@ class Search:
     def _known(self, number: int) -> int:
         """How many points a point is proposed from."""
         return 0 if number < self.spec.starts else max(self.spec.starts, number + 1 - self.spec.parallel)
+
+    def _has_its_basis(self, number: int) -> bool:
+        """Whether the points that it is proposed from have all ended."""
+        return all(point.settled for point in self.points[: self._known(number)])
 
     def _curve(self, number: int) -> dict[int, float]:
         if number not in self._curves:
