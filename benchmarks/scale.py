@@ -36,7 +36,7 @@ def load(config: TrialConfig) -> float:
     """A trial's annotations and all its statistics."""
     started = time.perf_counter()
     counts = Inputs.load(config).counts
-    _ = counts.objects, counts.pairs, counts.predicates, counts.frequency_bias
+    _ = counts.summary().pairs, counts.frequency_bias
     return time.perf_counter() - started
 
 

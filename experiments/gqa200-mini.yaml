@@ -6,7 +6,7 @@ word_vectors: $SGG_DATA/glove/glove.6B.50d.subset.txt
 matrix:
   backbone: [motifs, vctree, transformer]
   mode: predcls
-  method: [baseline, camodule, eicr]
+  method: [baseline, camodule, eicr, bayes]
 
 features: none
 recipe: adamw
@@ -48,3 +48,13 @@ search:
     space:
       eicr.lambda_max: {low: 0.5, high: 0.99}
       eicr.T: {low: 0.05, high: 0.45}
+  bayes: # from the baseline's stored logits, with no training
+    when: {method: bayes}
+    run_on: {backbone: transformer}
+    trials: 16
+    random_starts: 6
+    space:
+      bayes.gamma: {low: 0.5, high: 0.75} # above this F is flat, and R falls below EICR's
+      bayes.mix: {low: 0.1, high: 0.6}
+      bayes.alpha: {low: 0.4, high: 1.0}
+      bayes.beta: {low: 0.2, high: 0.8}

@@ -205,4 +205,6 @@ def _search_row(search: Search) -> SearchRow:
 
 def _row(planned: PlannedTrial) -> Row:
     searches = [search_key(search) for search in planned.searches]
-    return Row(planned.draft.cell, digest([Trial.of(planned.draft.config).key, searches]), searches)
+    return Row(
+        planned.draft.cell, digest([Trial.of(planned.draft.config).key, searches]), searches, swept=planned.swept
+    )

@@ -175,6 +175,7 @@ def score(
     predictions: Annotated[Path, Argument(metavar="PRED.jsonl", help="One JSON object for each test image.")],
     mode: Annotated[str, Option(help="predcls, sgcls or sgdet.")],
     open_images: OpenImages = False,
+    relation_nms: Annotated[bool, Option("--relation-nms", help="Apply EICR's relation NMS first.")] = False,
     zero_shot: ZeroShot = None,
     per_predicate: PerPredicate = False,
     as_json: Json = False,
@@ -189,8 +190,14 @@ def score(
 
     [mode] = names_among([mode], get_args(Mode), "--mode")
     loaded = Source.parse(dataset).load()
-    summary, absent = score_file(loaded, predictions, mode, zero_shot=zero_shot, open_images=open_images)
-    note = f"Test images without a prediction score 0: {some(absent)}." if absent else None
+    summary, absent = score_file(
+        loaded, predictions, mode, zero_shot=zero_shot, open_images=open_images, relation_nms=relation_nms
+    )
+    notes = [
+        f"Test images without a prediction score 0: {some(absent)}." if absent else "",
+        "With relation NMS." * relation_nms,
+    ]
+    note = " ".join(filter(None, notes))
     _print_scores(summary, loaded, "test", zero_shot, note, per_predicate, as_json)
 
 
@@ -217,6 +224,7 @@ def evaluate(
     changed = changed_settings(changes or ()) | {key: value for key, value in options.items() if value}
     summary, config = evaluate_model(model.expanduser(), dataset, split, changed)
     note = f"{config.backbone}, {config.mode}; features: {config.features}"
+    note += "".join(f"; {key}: {value}" for key, value in config.deciding().items())
     _print_scores(summary, config.source.load(), split, config.evaluation.zero_shot, note, per_predicate, as_json)
 
 

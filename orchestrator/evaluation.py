@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from orchestrator.document import flatten, nest
-from sgg.config import TrialConfig
+from sgg.config import BayesConfig, TrialConfig
 from sgg.data.images import survey
 from sgg.errors import InputError, some
 from sgg.metrics.evaluator import Summary
@@ -18,6 +18,7 @@ from sgg.training.trained import Trained
 OPEN = (
     *("mode", "vision.detector", "vision.detections", "vision.hf_detector", "vision.max_detections"),
     *("train.precision", "evaluation.open_images", "evaluation.zero_shot", "evaluation.batch_size"),
+    *("evaluation.relation_nms", "decision", "additive.tau", *(f"bayes.{name}" for name in BayesConfig.model_fields)),
 )
 UNKNOWN_IN_REFERENCE = ("model.heads", "vision.image_size", "validation_images")
 

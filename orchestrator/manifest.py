@@ -8,7 +8,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from orchestrator.search import search_file
-from orchestrator.structure import Cell
+from orchestrator.structure import Cell, Swept
 from sgg.errors import InputError
 from sgg.files import read_record, write_record
 from sgg.store import Status, TrialFiles
@@ -23,6 +23,7 @@ class Row:
     run_key: str | None = None  # no keys: it waits for a search, or `error` says why it cannot run
     key: str | None = None
     error: str | None = None
+    swept: Swept | None = None
 
     def files(self, out: Path) -> TrialFiles | None:
         return TrialFiles(out, self.run_key, self.key) if self.run_key and self.key else None
@@ -58,7 +59,10 @@ class Manifest:
         if not _file(out, name).exists():
             return cls(name)
         record = read_record(_file(out, name))
-        rows = [Row(**row | {"cell": Cell(*row["cell"])}) for row in record["rows"]]
+        rows = [
+            Row(**row | {"cell": Cell(*row["cell"]), "swept": row.get("swept") and Swept(*row["swept"])})
+            for row in record["rows"]
+        ]
         searches = [SearchRow(**row | {"cell": Cell(*row["cell"])}) for row in record["searches"]]
         return cls(name, rows, searches, record["id"])
 

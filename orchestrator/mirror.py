@@ -15,7 +15,7 @@ from orchestrator.report import results_text
 from orchestrator.search import search_file
 from orchestrator.structure import Cell
 from sgg.files import digest, has_record, read_record
-from sgg.store import TrialFiles
+from sgg.store import CONFIG, TrialFiles
 
 ROOT = "experiment"
 RUN_STATUS = {"running": "RUNNING", "interrupted": "KILLED", "failed": "FAILED", "done": "FINISHED"}
@@ -99,7 +99,7 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
     content = Content(dict(labels.params), labels.tags | {"sgg.key": files.result.parent.name})
     content.tags["sgg.folder"] = files.folder
     if files.config.exists():
-        content.params |= read_record(files.config)["used"]
+        content.params |= read_record(files.model / CONFIG)["used"]
     content.curves = [Points(**entry) for entry in files.log.read()]
     if has_record(files.result):
         result = read_record(files.result)
@@ -110,7 +110,7 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
         scores = {f"{group}/{name}": score for group, each in groups.items() for name, score in each.items()}
         content.curves.append(Points(result["selected_step"], result["finished"], scores))
     if files.result.exists() or files.failure.exists():
-        stored = files.config, files.environment, files.log.path, files.result, files.failure
+        stored = files.model / CONFIG, files.environment, files.log.path, files.result, files.failure
         content.artifacts = {path.name: path.read_text() for path in stored if path.exists()}
     return content
 

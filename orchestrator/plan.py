@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator.document import nest, split_option
 from orchestrator.presets import RECIPES, recipe
 from orchestrator.spec import RESOURCE_KEYS, Spec, names_among
-from orchestrator.structure import Cell, Range, Resources, SearchSpec
+from orchestrator.structure import Cell, Range, Resources, SearchSpec, Swept
 from sgg.config import TrialConfig
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
@@ -59,6 +59,7 @@ class PlannedSearch:
 class PlannedTrial:
     draft: Draft
     searches: list[PlannedSearch]  # whose winners it takes
+    swept: Swept | None
 
 
 class Plan:
@@ -121,7 +122,9 @@ class Plan:
             _check_space(name, space, draft)
             searches.append(self._search(name, spec.model_copy(update={"space": space}), cell))
         _ = draft.config  # refuses impossible settings now
-        return PlannedTrial(draft, searches)
+        if swept := self.spec.swept.get(cell.method):
+            _check_sweep(swept, self.spec.structure.sweeps[swept.sweep].values, draft)
+        return PlannedTrial(draft, searches, swept)
 
     def _search(self, name: str, spec: SearchSpec, served: Cell) -> PlannedSearch:
         """Cells share a search when `run_on` leads them to the same cell. All seeds share one."""
@@ -146,6 +149,8 @@ class Plan:
         for override in self.spec.structure.overrides:
             if override.when.matches(cell):
                 settings |= override.set
+        if swept := self.spec.swept.get(cell.method):
+            settings[swept.setting] = swept.value
         return settings
 
     def _draft(self, cell: Cell, extra: Mapping[str, Any] | None = None) -> Draft:
@@ -195,13 +200,11 @@ def _selected(matrix: list[Cell], only: Sequence[str]) -> list[Cell]:
 
 
 def _check_space(name: str, space: Mapping[str, Range], draft: Draft) -> None:
-    used = draft.config.used()
+    used = draft.config.used() | draft.config.deciding()
     for key, span in space.items():
         where = f"search.{name}.space.{key}"
         if key not in used:
-            raise InputError(
-                f"{where}: trial {draft.cell} does not train with this setting. Narrow the search's 'when'."
-            )
+            raise InputError(f"{where}: trial {draft.cell} does not use this setting. Narrow the search's 'when'.")
         if isinstance(used[key], list) or any(isinstance(choice, list | dict) for choice in span.choices):
             raise InputError(f"{where}: only settings that hold one value can be searched.")
         for value in span.choices or [span.low, span.high]:
@@ -211,6 +214,12 @@ def _check_space(name: str, space: Mapping[str, Range], draft: Draft) -> None:
                 raise InputError(f"{where} reaches an impossible value. {error}") from None
             if key == "eicr.T" and config.eicr.T > 1:
                 raise InputError(f"{where}: T is searched as a fraction of training, up to 1, not {value}.")
+
+
+def _check_sweep(swept: Swept, values: Sequence[Any], draft: Draft) -> None:
+    ends = (draft.with_values({swept.setting: value}) for value in (values[0], values[-1]))
+    if not any(swept.setting in config.used() | config.deciding() for config in ends):
+        raise InputError(f"sweeps.{swept.sweep}: trial {draft.cell} does not use {swept.setting}.")
 
 
 def _with_cause(path: str) -> str:

@@ -2,13 +2,26 @@
 
 from typing import Any
 
-SLOTS = ("logit_module", "objective")
+SLOTS = ("logit_module", "objective", "decision")
+# The slot that each part with a group of settings fills.
+PARTS = {
+    "camodule": "logit_module",
+    "eicr": "objective",
+    "reweighting": "objective",
+    "additive": "decision",
+    "bayes": "decision",
+}
 
 METHODS: dict[str, dict[str, Any]] = {
     "baseline": {},
     "camodule": {"logit_module": "camodule"},
     "eicr": {"objective": "eicr"},
     "camodule+eicr": {"logit_module": "camodule", "objective": "eicr"},
+    "reweighting": {"objective": "reweighting"},
+    "resampling": {"objective": "resampling"},
+    "additive": {"decision": "additive"},
+    "multiplicative": {"decision": "multiplicative"},
+    "bayes": {"decision": "bayes", "model.frequency_bias": "none"},
 }
 
 # The papers' code multiplies its configured rate by the batch size. These are the products.

@@ -76,16 +76,17 @@ def preview_text(shown: dict[str, Any]) -> str:
 
 def _known_settings(trial: PlannedTrial, searched: dict[str, Any]) -> dict[str, Any]:
     """With None for what a search has yet to decide."""
-    if searched:
-        return trial.draft.with_values(searched).used()
-    return trial.draft.config.used() | {key: None for search in trial.searches for key in search.spec.space}
+    config = trial.draft.with_values(searched) if searched else trial.draft.config
+    undecided = {key: None for search in trial.searches for key in search.spec.space if not searched}
+    return config.used() | config.deciding() | undecided
 
 
 def _disk_needed(agenda: Agenda) -> tuple[int, int]:
     """Bytes of weights, and of cached views."""
     configs = [t.draft.config for t in agenda.plan.trials if agenda.rows[t.draft.cell].status(agenda.out) != "done"]
     for search in agenda.searches.values():
-        configs += [search.planned.draft.config] * (search.spec.trials - sum(each.settled for each in search.points))
+        config, left = search.planned.draft.config, search.spec.trials - sum(each.settled for each in search.points)
+        configs += [config] * (min(left, 1) if search.spec.space.keys() <= config.deciding().keys() else left)
     sizes: dict[tuple[object, ...], int] = {}
     total = 0
     for config in configs:

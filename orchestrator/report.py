@@ -57,7 +57,7 @@ def _describe(row: Row, out: Path) -> dict[str, Any]:
         "status": status,
         "error": files.error() if files else row.error,
         "searched": row.searched,
-        "model": str(files.folder) if files and result else None,
+        "model": str(files.model) if files and result else None,
         "test": None,
         "val": None,
         **{name: value for name, value in result.items() if name not in BULKY},

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.document import absolute, assigned, flatten, nest, parse_yaml, read_yaml, split_option
-from orchestrator.presets import METHODS, SLOTS
-from orchestrator.structure import Override, Resources, SearchSpec, Selector, Structure
+from orchestrator.presets import METHODS, PARTS, SLOTS
+from orchestrator.structure import Override, Resources, SearchSpec, Selector, Structure, Swept
 from sgg.config import TrialSettings
 from sgg.data.source import Source
 from sgg.errors import InputError
@@ -25,6 +25,7 @@ class Spec:
     structure: Structure
     settings: dict[str, Any]  # the file's own, for all trials
     forced: dict[str, Any]  # from --set, which nothing overrides
+    swept: dict[str, Swept]  # by method
 
 
 def load_spec(
@@ -46,12 +47,13 @@ def load_spec(
             forced |= _layer({key: value}, "--set ", cwd)
     settings = _layer({key: value for key, value in document.items() if key not in entries}, "", folder)
     structure = Structure.parse({key: value for key, value in entries.items() if value is not None})
-    return Spec(_resolved(structure, folder, replacement), settings, forced)
+    structure, swept = _with_sweeps(_resolved(structure, folder, replacement), forced)
+    return Spec(structure, settings, forced, swept)
 
 
 def changed_settings(changes: Sequence[str]) -> dict[str, Any]:
     """The trial settings of some --set options."""
-    return _layer(dict(map(_change, changes)), "--set ", Path.cwd())
+    return _layer(dict(map(_change, changes)), "--set ", Path.cwd(), slots=True)
 
 
 def _change(option: str) -> tuple[str, Any]:
@@ -99,6 +101,31 @@ def _resolved(structure: Structure, base: Path, replacement: dict[str, str] | No
     return structure.model_copy(update=update)
 
 
+def _with_sweeps(structure: Structure, forced: Mapping[str, Any]) -> tuple[Structure, dict[str, Swept]]:
+    """A sweep's methods join the matrix. An override or exclusion that names their origin holds for them too."""
+    swept, origins = {}, {}
+    for name, sweep in structure.sweeps.items():
+        [origin] = names_among([sweep.method], list(structure.methods), f"sweeps.{name}.method")
+        _check_key(sweep.setting, f"sweeps.{name}.setting: ")
+        if sweep.setting in forced:
+            raise InputError(f"--set {sweep.setting} would flatten sweeps.{name}. Set sweeps.{name}.values instead.")
+        for value in sweep.values:
+            TrialSettings.check_values(nest({sweep.setting: value}), f"sweeps.{name}: ")
+            method = f"{origin} {name}={value}"
+            swept[method], origins[method] = Swept(name, sweep.setting, value), origin
+
+    def widened(given: Selector) -> Selector:
+        return given.model_copy(update={"method": given.method + [m for m in origins if origins[m] in given.method]})
+
+    update = {
+        "methods": structure.methods | {method: structure.methods[origin] for method, origin in origins.items()},
+        "matrix": structure.matrix.model_copy(update={"method": [*structure.matrix.method, *swept]}),
+        "exclude": list(map(widened, structure.exclude)),
+        "overrides": [each.model_copy(update={"when": widened(each.when)}) for each in structure.overrides],
+    }
+    return structure.model_copy(update=update), swept
+
+
 def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[str]:
     try:
         return [choose(name, list(dict.fromkeys(valid))) for name in names]
@@ -110,7 +137,7 @@ def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dic
     """A built-in method with further settings, or a new one, which starts from the baseline."""
     where, built_in = f"methods.{name}.", name.lower() in METHODS
     layer = METHODS.get(name.lower(), {}) | _layer(entries, where, base, slots=not built_in)
-    for slot, part in METHODS["camodule+eicr"].items():
+    for part, slot in PARTS.items():
         for key in layer:
             if key.startswith(f"{part}.") and str(layer.get(slot)).lower() != part:
                 raise InputError(f"{where}{key} has no effect, since that method lacks '{slot}: {part}'.")

@@ -1,4 +1,4 @@
-"""The entries of an experiment file that are not a trial's settings: the matrix, overrides, searches and resources."""
+"""The entries of an experiment file that are not a trial's settings: the matrix, searches, sweeps and so on."""
 
 import math
 from typing import Annotated, Any, NamedTuple, Self
@@ -120,6 +120,22 @@ class SearchSpec(Settings):
         return self.random_starts or min(MOST_RANDOM_STARTS, max(1, self.trials // 3))
 
 
+class Sweep(Settings):
+    """One further method for each value of a setting."""
+
+    method: str
+    setting: str
+    values: list[bool | int | float | str] = Field(min_length=1)
+
+
+class Swept(NamedTuple):
+    """What makes a method one of a sweep's."""
+
+    sweep: str
+    setting: str
+    value: Any
+
+
 class Resources(Settings):
     """For a trial. CPUs and GPUs are for each of its workers."""
 
@@ -152,4 +168,5 @@ class Structure(Settings):
     methods: dict[str, Layer] = Field({})
     overrides: list[Override] = Field([])
     search: dict[str, SearchSpec] = Field({})
+    sweeps: dict[str, Sweep] = Field({})
     resources: Limits = Field(default_factory=Limits)

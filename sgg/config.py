@@ -6,7 +6,7 @@ This module imports no torch, so an experiment is checked and planned at once.
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -18,6 +18,7 @@ from sgg.settings import Settings, choose
 Backbone = Literal["motifs", "vctree", "transformer"]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
+Environment = Literal["normal", "balanced", "over_balanced"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -79,10 +80,35 @@ class EICRConfig(Settings):
     lambda_max: float = Field(0.9, ge=0.5, le=1)
     T: PositiveFloat = 0.25  # up to 1, a fraction of training; above, a number of steps
     irm_weight: float = Field(1.0, ge=0)
+    environments: list[Environment] = Field(list(get_args(Environment)), min_length=1)
+    curriculum: Literal["both", "normal", "over_balanced", "none"] = "both"
+
+    @property
+    def scheduled(self) -> list[str]:
+        """The environments whose weight follows lambda."""
+        following = ("normal", "over_balanced") if self.curriculum == "both" else (self.curriculum,)
+        return [name for name in following if name in self.environments]
+
+
+class ReweightingConfig(Settings):
+    beta: Share = 0.9999
+
+
+class AdditiveConfig(Settings):
+    tau: float = Field(1.0, ge=0)
+
+
+class BayesConfig(Settings):
+    gamma: float = Field(0.7, ge=0, le=1)
+    mix: float = Field(0.35, ge=0, le=1)
+    unseen: float = Field(0.5, ge=0.01, le=100)
+    alpha: float = Field(0.7, ge=0, le=1)
+    beta: float = Field(0.4, ge=0, le=1)
 
 
 class EvaluationConfig(Settings):
     test: bool = True
+    relation_nms: bool = False
     open_images: bool = False
     zero_shot: Path | None = None
     batch_size: PositiveInt | None = None  # left out, as many images as keep the memory small
@@ -96,11 +122,15 @@ class TrialSettings(Settings):
     validation_images: PositiveInt | None = None
     word_vectors: Path | None = None
     logit_module: Literal["none", "camodule"] = "none"
-    objective: Literal["cross_entropy", "eicr"] = "cross_entropy"
+    objective: Literal["cross_entropy", "eicr", "reweighting", "resampling"] = "cross_entropy"
+    decision: Literal["plain", "additive", "multiplicative", "bayes"] = "plain"
     model: ModelConfig = Field(default_factory=ModelConfig)
     train: TrainConfig
     camodule: CAModuleConfig = Field(default_factory=CAModuleConfig)
     eicr: EICRConfig = Field(default_factory=EICRConfig)
+    reweighting: ReweightingConfig = Field(default_factory=ReweightingConfig)
+    additive: AdditiveConfig = Field(default_factory=AdditiveConfig)
+    bayes: BayesConfig = Field(default_factory=BayesConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
 
 
@@ -124,7 +154,7 @@ class TrialConfig(TrialSettings):
             _divides("model.hidden", self.model.hidden, 2, "VCTree's directions")
         if self.logit_module == "camodule":
             _divides("camodule.width", self.camodule.width, self.camodule.heads, "camodule.heads")
-        if self.objective == "eicr" and self.eicr.T > 1 and (self.eicr.T % 1 or self.train.steps < self.eicr.T):
+        if self.curriculum_end and self.eicr.T > 1 and (self.eicr.T % 1 or self.train.steps < self.eicr.T):
             raise ValueError(
                 f"eicr.T must be a fraction of training, or a whole number of steps up to train.steps "
                 f"({self.train.steps}), not {self.eicr.T:g}."
@@ -153,7 +183,7 @@ class TrialConfig(TrialSettings):
     @property
     def curriculum_end(self) -> int:
         """The step from which the objective stays the same."""
-        return 2 * self.curriculum_steps if self.objective == "eicr" else 0
+        return 2 * self.curriculum_steps if self.objective == "eicr" and self.eicr.scheduled else 0
 
     def unreached(self) -> list[str]:
         """The parts of its schedules that training is too short for. A run that is shrunk for a try has some."""
@@ -184,9 +214,28 @@ class TrialConfig(TrialSettings):
         if self.logit_module == "camodule":
             add("camodule", without=() if self.camodule.rules else ("alpha", "beta"))
         if self.objective == "eicr":
-            add("eicr")
-            used["eicr.T"] = self.curriculum_steps
+            used["eicr.irm_weight"] = self.eicr.irm_weight
+            if self.eicr.scheduled:
+                used |= {"eicr.lambda_max": self.eicr.lambda_max, "eicr.T": self.curriculum_steps}
+            if self.eicr.curriculum != "both":
+                used["eicr.curriculum"] = self.eicr.curriculum
+            if set(self.eicr.environments) != set(get_args(Environment)):
+                used["eicr.environments"] = sorted(set(self.eicr.environments))
+        if self.objective == "reweighting":
+            add("reweighting")
         return used
+
+    def deciding(self) -> dict[str, Any]:
+        """The settings that turn logits into triplets, by dotted key. Most trials have none."""
+        used: dict[str, Any] = {} if self.decision == "plain" else {"decision": self.decision}
+        if self.decision in ("additive", "bayes"):
+            used |= {f"{self.decision}.{name}": value for name, value in getattr(self, self.decision)}
+        return used | ({"evaluation.relation_nms": True} if self.evaluation.relation_nms else {})
+
+    def plain(self) -> Self:
+        """The trial of the same training run for which `deciding` is empty."""
+        evaluation = self.evaluation.model_copy(update={"relation_nms": False})
+        return self.model_copy(update={"decision": "plain", "evaluation": evaluation})
 
 
 def _divides(key: str, value: int, parts: int, what: str) -> None:

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from sgg.files import atomic, has_record, read_record, stamp, unstamp
 
 Status = Literal["pending", "running", "interrupted", "failed", "done"]
+CONFIG, WEIGHTS, STATISTICS = "config.json", "weights.safetensors", "statistics.safetensors"  # together, a model
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,22 @@ class MetricLog:
 class TrialFiles:
     def __init__(self, out: Path, run_key: str, key: str) -> None:
         self.out, self.folder = out, out / "trials" / run_key
-        self.config = self.folder / "config.json"
+        self.config = self.folder / CONFIG
         self.environment = self.folder / "environment.json"
         self.log = MetricLog(self.folder / "metrics.jsonl")
         self.checkpoint = self.folder / "checkpoint.safetensors"
         self.previous_checkpoint = self.folder / "previous-checkpoint.safetensors"
-        self.weights = self.folder / "weights.safetensors"  # marks the end of training
+        self.weights = self.folder / WEIGHTS  # marks the end of training
+        self.statistics = self.folder / STATISTICS
+        self.logits = self.folder / "validation-logits"
         self.ranks = self.folder / key / "ranks.safetensors"
         self.failure = self.folder / key / "failure.json"
         self.result = self.folder / key / "result.json"  # marks the end of the trial
+
+    @property
+    def model(self) -> Path:
+        """The folder that stands for the trained model. A trial with a decision rule has its own."""
+        return self.result.parent if (self.result.parent / CONFIG).exists() else self.folder
 
     def lock(self) -> FileLock:
         """Held by the process that works in this folder."""

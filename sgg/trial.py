@@ -49,8 +49,8 @@ class Trial:
 
     @cached_property
     def key(self) -> str:
-        """Names the result: the run, and how it is evaluated."""
-        evaluation = self.config.evaluation.model_dump(exclude={"zero_shot", "batch_size"})
+        """Names the result: the run, its decision rule, and how it is evaluated."""
+        evaluation = self.config.evaluation.model_dump(include={"test", "open_images"}) | self.config.deciding()
         listed = bool(self.config.scored_splits.get("test"))
         return digest([self.run_key, evaluation, [listed, *self.test_inputs] if self.test_inputs else None])
 

@@ -7,9 +7,33 @@ import numpy as np
 
 from sgg import ragged
 from sgg.boxes import has_area, meet
-from sgg.data.scenes import Scenes
+from sgg.data.scenes import Scenes, triplet_codes
 
 PAIRS_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What a method may know of the training data. It is small, and is stored with every trained model."""
+
+    objects: np.ndarray  # [C + 1] boxes of each class
+    predicates: np.ndarray  # [P + 1] relations of each predicate; background counts the unlabelled pairs
+    triplets: np.ndarray  # [T, 4] subject label, object label, predicate, and how often that occurs
+    word_vectors: np.ndarray | None = None  # [C + 1, width], zero for a class that has none
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """[C + 1, C + 1] relations of each subject class and object class."""
+        pairs = np.zeros((len(self.objects),) * 2, np.int64)
+        np.add.at(pairs, tuple(self.triplets[:, :2].T), self.triplets[:, 3])
+        return pairs
+
+    def table(self) -> np.ndarray:
+        """[C + 1, C + 1, P] float32, the triplets' counts. It has no column for background."""
+        subject, object_, predicate, count = self.triplets.T
+        table = np.zeros((len(self.objects), len(self.objects), len(self.predicates) - 1), np.float32)
+        table[subject, object_, predicate - 1] = count
+        return table
 
 
 @dataclass(frozen=True)
@@ -25,11 +49,6 @@ class Statistics:
     def objects(self) -> np.ndarray:
         """[C + 1] boxes of each class."""
         return np.bincount(self.scenes.labels, minlength=self.num_classes)
-
-    @cached_property
-    def pairs(self) -> np.ndarray:
-        """[C + 1, C + 1] relations of each subject class and object class."""
-        return _tally(self.scenes.triplets[:, :2], (self.num_classes, self.num_classes))
 
     @cached_property
     def predicates(self) -> np.ndarray:
@@ -48,9 +67,15 @@ class Statistics:
         counts[..., 0] = 1 + self._touching_pairs(scenes)
         return np.log(counts / counts.sum(axis=2, keepdims=True) + 1e-3).astype(np.float32)
 
+    def summary(self, word_vectors: np.ndarray | None = None) -> Counts:
+        _, rows, counts = np.unique(triplet_codes(self.scenes.triplets), return_index=True, return_counts=True)
+        return Counts(
+            self.objects, self.predicates, np.column_stack([self.scenes.triplets[rows], counts]), word_vectors
+        )
+
     def _touching_pairs(self, split: Scenes) -> np.ndarray:
         """Ordered pairs of boxes that intersect, related or not; in an image that has none, all its pairs."""
-        counts = np.zeros_like(self.pairs)
+        counts = np.zeros((self.num_classes, self.num_classes), np.int64)
         for images in ragged.runs(split.box_counts**2, PAIRS_AT_ONCE):
             scenes = split.take(images)
             pairs = ragged.ordered_pairs(scenes.box_counts)

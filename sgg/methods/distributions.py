@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import Counts
 
 
 class Distributions(NamedTuple):
@@ -14,7 +14,7 @@ class Distributions(NamedTuple):
     predicates: np.ndarray  # R [P], without background
 
     @classmethod
-    def of(cls, counts: Statistics) -> Self:
+    def of(cls, counts: Counts) -> Self:
         objects, pairs, predicates = counts.objects, counts.pairs, counts.predicates[1:]
         return cls(
             objects / max(objects.sum(), 1),
@@ -22,6 +22,9 @@ class Distributions(NamedTuple):
             pairs / max(pairs.sum(), 1),
             predicates / max(predicates.sum(), 1),
         )
+
+    def with_rules(self, word_vectors: np.ndarray, alpha: float = 0.7, beta: float = 0.4) -> Self:
+        return self._replace(pairs=infer_pairs(self.pairs, similarity(word_vectors, alpha), beta))
 
 
 def similarity(vectors: np.ndarray, alpha: float) -> np.ndarray:
@@ -46,3 +49,11 @@ def infer_pairs(pairs: np.ndarray, similar: np.ndarray, beta: float) -> np.ndarr
         inferred[:, label] = np.maximum(inferred[:, label], as_object)
     completed = np.where(pairs > 0, pairs, inferred)
     return completed / completed.sum()
+
+
+def pair_recall(seen: np.ndarray, completed: np.ndarray, annotated: np.ndarray) -> dict[str, float | None]:
+    """How much Rules 1 and 2 infer: of the unseen class pairs among `annotated` [R, 2], and of all unseen ones."""
+    wanted = np.zeros(seen.shape, bool)
+    wanted[*annotated.T] = True
+    groups = {"zpR": wanted & (seen == 0), "inferred_pairs": np.pad(seen[1:, 1:] == 0, (1, 0))}
+    return {name: 100 * float((completed[mask] > 0).mean()) if mask.any() else None for name, mask in groups.items()}

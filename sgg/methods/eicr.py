@@ -3,6 +3,8 @@
 Environments, rates, weights and the penalty follow the official code; docs/methods.md says where we depart from it.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,19 +16,37 @@ FLOOR = 0.01
 BACKGROUND_BOOST = 10
 
 
+def rarity(counts: np.ndarray) -> np.ndarray:
+    """[P + 1] the median count of the predicates that occur, over each class's count."""
+    return np.median(counts[1:][counts[1:] > 0]) / counts.clip(1)
+
+
 class EICR(Objective):
-    """`counts` [P + 1] are the training examples of each predicate, and `curriculum_steps` is the paper's T."""
+    """`counts` [P + 1] are the training examples of each predicate, and `curriculum_steps` is the paper's T.
+
+    For ablations, only some `environments` may count, and only those in `scheduled` follow the curriculum.
+    """
 
     rates: Tensor  # [P + 1] the chance that a foreground pair joins the two balanced environments
     weights: Tensor  # [P + 1] in the over-balanced one
 
-    def __init__(self, counts: np.ndarray, *, lambda_max: float, curriculum_steps: int, irm_weight: float = 1) -> None:
+    def __init__(
+        self,
+        counts: np.ndarray,
+        *,
+        lambda_max: float = 0.9,
+        curriculum_steps: int,
+        irm_weight: float = 1,
+        environments: Collection[str] = ENVIRONMENTS,
+        scheduled: Collection[str] = ("normal", "over_balanced"),
+    ) -> None:
         super().__init__()
         self.lambda_max, self.curriculum_steps, self.irm_weight = lambda_max, curriculum_steps, irm_weight
-        rarity = np.median(counts[1:][counts[1:] > 0]) / counts.clip(1)
-        rarity[0] *= BACKGROUND_BOOST
-        self.register_buffer("rates", torch.tensor(rarity.clip(FLOOR, 1), dtype=torch.float32))
-        self.register_buffer("weights", torch.tensor(rarity.clip(FLOOR), dtype=torch.float32))
+        self.environments, self.scheduled = environments, scheduled
+        ratios = rarity(counts)
+        ratios[0] *= BACKGROUND_BOOST
+        self.register_buffer("rates", torch.tensor(ratios.clip(FLOOR, 1), dtype=torch.float32))
+        self.register_buffer("weights", torch.tensor(ratios.clip(FLOOR), dtype=torch.float32))
 
     def trade_off(self, step: int) -> float:
         """Lambda: lambda_max until T, then falling evenly to 1 - lambda_max at 2T."""
@@ -45,13 +65,17 @@ class EICR(Objective):
         shares = members / members.sum(dim=1, keepdim=True).clamp(min=1)
         shares[2] *= self.weights[targets]
         risks, penalties = risks_and_penalties(logits, targets, shares.to(logits.dtype))
-        emphasis = self.trade_off(step), 1, 1 - self.trade_off(step)
-        terms = {name: weight * risk for name, weight, risk in zip(ENVIRONMENTS, emphasis, risks, strict=True)}
-        penalty = torch.stack([weight * each for weight, each in zip(emphasis, penalties, strict=True)]).sum()
-        return {**terms, "irm_penalty": self.irm_weight * penalty}
+        schedule = {"normal": self.trade_off(step), "over_balanced": 1 - self.trade_off(step)}
+        terms, weighted = {}, []
+        for name, risk, penalty in zip(ENVIRONMENTS, risks, penalties, strict=True):
+            if name in self.environments:
+                emphasis = schedule[name] if name in self.scheduled else 1
+                terms[name] = emphasis * risk
+                weighted.append(emphasis * penalty)
+        return {**terms, "irm_penalty": self.irm_weight * torch.stack(weighted).sum()}
 
     def curves(self, step: int) -> dict[str, float]:
-        return {"lambda": self.trade_off(step)}
+        return {"lambda": self.trade_off(step)} if self.scheduled else {}
 
 
 def risks_and_penalties(logits: Tensor, targets: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from sgg.metrics.matching import MISSED, candidates
 from sgg.metrics.open_images import OpenImages
 from sgg.metrics.ranking import TOP, Predictions
 from sgg.metrics.recall import recalls
+from sgg.metrics.relation_nms import suppressed
 
 PROBABILITIES_AT_ONCE = 1 << 21
 
@@ -19,6 +20,7 @@ class Summary(NamedTuple):
     scores: dict[str, float | None]
     per_predicate: dict[str, list[float]]  # position 0 is predicate 1
     ranks: dict[str, np.ndarray]  # [R] for each ranking
+    seconds: float = 0.0  # that a model took for the split, scoring included
 
 
 def batch_cost(num_pairs: int | np.ndarray, num_predicates: int) -> np.ndarray:
@@ -32,8 +34,17 @@ class Evaluator:
     `num_predicates` leaves out background, and `zero_shot` marks each of the split's relations.
     """
 
-    def __init__(self, truth: Scenes, num_predicates: int, zero_shot: np.ndarray, *, open_images: bool = False) -> None:
+    def __init__(
+        self,
+        truth: Scenes,
+        num_predicates: int,
+        zero_shot: np.ndarray,
+        *,
+        open_images: bool = False,
+        relation_nms: bool = False,
+    ) -> None:
         self._truth, self._num_predicates, self._zero_shot = truth, num_predicates, zero_shot
+        self._relation_nms = relation_nms
         self._ranks = {
             name: np.full(len(truth.relations), MISSED, np.uint8) for name in ("constrained", "unconstrained")
         }
@@ -42,6 +53,7 @@ class Evaluator:
     def add(self, predictions: Predictions) -> None:
         if not len(predictions.pairs):
             return
+        predictions = suppressed(predictions) if self._relation_nms else predictions
         truth = self._truth.take(predictions.images)
         rows, _ = ragged.select(self._truth.relation_offsets, predictions.images)
         for name, ranking in zip(self._ranks, (predictions.constrained(), predictions.unconstrained()), strict=True):

@@ -44,11 +44,23 @@ class Prediction(NamedTuple):
 
 
 def score_file(
-    dataset: Dataset, path: Path, mode: str, *, zero_shot: Path | None = None, open_images: bool = False
+    dataset: Dataset,
+    path: Path,
+    mode: str,
+    *,
+    zero_shot: Path | None = None,
+    open_images: bool = False,
+    relation_nms: bool = False,
 ) -> tuple[Summary, list[str]]:
     """The scores, and the names of the test images that the file lacks, which score 0."""
     test, num_predicates = dataset.test, len(dataset.predicates) - 1
-    evaluator = Evaluator(test, num_predicates, zero_shot_mask(dataset, test, zero_shot), open_images=open_images)
+    evaluator = Evaluator(
+        test,
+        num_predicates,
+        zero_shot_mask(dataset, test, zero_shot),
+        open_images=open_images,
+        relation_nms=relation_nms,
+    )
     absent = np.ones(len(test), bool)
     waiting: list[Prediction] = []
     cost = 0

@@ -5,17 +5,20 @@ import torch
 from torch import Tensor, nn
 
 from sgg.config import TrialConfig
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import Counts, Statistics
 from sgg.features.base import Features
 from sgg.features.cached import CachedFeatures
 from sgg.features.extract import load_extractor
 from sgg.features.faster_rcnn import FasterRCNN
 from sgg.features.geometry import GeometryFeatures
 from sgg.features.live import LiveFeatures
+from sgg.methods.bayes import Bayes
 from sgg.methods.camodule import CAModule
-from sgg.methods.distributions import Distributions, infer_pairs, similarity
+from sgg.methods.distributions import Distributions
 from sgg.methods.eicr import EICR
 from sgg.methods.objective import CrossEntropy, Objective
+from sgg.methods.rebalancing import Resampling, Reweighting
+from sgg.methods.rules import Additive, Multiplicative, Plain, Rule
 from sgg.models.backbone import Backbone
 from sgg.models.motifs import Motifs
 from sgg.models.pair_head import PairHead
@@ -38,7 +41,7 @@ def build_model(config: TrialConfig, counts: Statistics, vectors: np.ndarray | N
     bias = None
     if sizes.frequency_bias != "none":
         bias = nn.Parameter(torch.tensor(counts.frequency_bias), requires_grad=sizes.frequency_bias == "trained")
-    model = RelationModel(features, backbone, head, bias, _logit_module(config, counts, vectors))
+    model = RelationModel(features, backbone, head, bias, _logit_module(config, counts.summary(vectors)))
     for module in model.modules():
         # The reference's momentum needs some 20,000 steps to forget its starting statistics. Shorter runs get more.
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.momentum:
@@ -64,9 +67,38 @@ def build_head(config: TrialConfig, counts: Statistics, pair_width: int) -> Pair
 
 
 def build_objective(config: TrialConfig, counts: Statistics) -> Objective:
-    if config.objective == "cross_entropy":
-        return CrossEntropy()
-    return EICR(counts.predicates, curriculum_steps=config.curriculum_steps, **config.eicr.model_dump(exclude={"T"}))
+    match config.objective:
+        case "cross_entropy":
+            return CrossEntropy()
+        case "eicr":
+            given = config.eicr.model_dump(exclude={"T", "curriculum"})
+            return EICR(
+                counts.predicates, curriculum_steps=config.curriculum_steps, scheduled=config.eicr.scheduled, **given
+            )
+        case "reweighting":
+            return Reweighting(counts.predicates, beta=config.reweighting.beta)
+        case "resampling":
+            return Resampling(counts.predicates, steps=config.train.steps)
+
+
+def build_rule(config: TrialConfig, counts: Counts) -> Rule:
+    match config.decision:
+        case "plain":
+            return Plain()
+        case "additive":
+            return Additive(counts, tau=config.additive.tau)
+        case "multiplicative":
+            return Multiplicative(counts)
+        case "bayes":
+            return Bayes(counts, **config.bayes.model_dump())
+
+
+def build_distributions(config: TrialConfig, counts: Counts) -> Distributions:
+    settings, distributions = config.camodule, Distributions.of(counts)
+    if not settings.rules:
+        return distributions
+    assert counts.word_vectors is not None, "Inputs.load refuses this"
+    return distributions.with_rules(counts.word_vectors, settings.alpha, settings.beta)
 
 
 def _features(config: TrialConfig, num_classes: int) -> Features:
@@ -91,12 +123,8 @@ def _label_embedding(config: TrialConfig, counts: Statistics, vectors: np.ndarra
     return torch.where(known.any(dim=1, keepdim=True), known, torch.randn_like(known))
 
 
-def _logit_module(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> nn.Module | None:
+def _logit_module(config: TrialConfig, counts: Counts) -> nn.Module | None:
     if config.logit_module == "none":
         return None
-    settings, distributions = config.camodule, Distributions.of(counts)
-    if settings.rules:
-        assert vectors is not None, "Inputs.load refuses this"
-        pairs = infer_pairs(distributions.pairs, similarity(vectors, settings.alpha), settings.beta)
-        distributions = distributions._replace(pairs=pairs)
-    return CAModule(distributions, **settings.model_dump(exclude={"rules", "alpha", "beta"}))
+    sizes = config.camodule.model_dump(exclude={"rules", "alpha", "beta"})
+    return CAModule(build_distributions(config, counts), **sizes)

@@ -1,6 +1,10 @@
 """Running a model over a split."""
 
+import math
+import time
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,16 +14,20 @@ from sgg.config import EvaluationConfig
 from sgg.data.batch import Batch
 from sgg.data.scenes import Scenes
 from sgg.features.views import Views
+from sgg.files import digest
+from sgg.methods.rules import Plain, Rule
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
 from sgg.metrics.ranking import Predictions
 from sgg.models.labels import final_labels
 from sgg.models.relation import RelationModel
+from sgg.tensors import is_whole, load_tensors, save_tensors
 from sgg.training.device import Hardware, memory_for
 from sgg.training.feed import ReadAhead
 from sgg.training.pruned_pairs import contenders, pairs_with_reverses
 
 LIVE_BATCH_SIZE = 4  # each image's feature maps take some 40 MB
 PAIRS_AT_ONCE_ON_GPU = 4096
+PLAIN = Plain()
 
 
 def evaluate(
@@ -29,12 +37,17 @@ def evaluate(
     zero_shot: np.ndarray,
     settings: EvaluationConfig,
     hardware: Hardware,
+    rule: Rule = PLAIN,
+    stored: Path | None = None,
 ) -> Summary:
     """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label."""
-    evaluator = Evaluator(truth, model.num_predicates, zero_shot, open_images=settings.open_images)
-    correct = 0
+    protocol = settings.model_dump(include={"open_images", "relation_nms"})
+    evaluator, every_pair = Evaluator(truth, model.num_predicates, zero_shot, **protocol), settings.relation_nms
+    correct, started = 0, time.monotonic()
     with memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair"):
-        for predictions in predict(model, views, hardware, settings.batch_size):
+        for predictions in predict(
+            model, views, hardware, settings.batch_size, every_pair=every_pair, rule=rule, stored=stored
+        ):
             evaluator.add(predictions)
             if views.mode == "sgcls":
                 correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
@@ -42,15 +55,23 @@ def evaluate(
     summary = evaluator.summary()
     if views.mode == "sgcls":
         summary.scores["object_accuracy"] = 100 * sum(hardware.team.collect(correct)) / len(views.scenes.labels)
-    return summary
+    return summary._replace(seconds=time.monotonic() - started)
 
 
 def predict(
-    model: RelationModel, views: Views, hardware: Hardware, batch_size: int | None = None, *, every_pair: bool = False
+    model: RelationModel,
+    views: Views,
+    hardware: Hardware,
+    batch_size: int | None = None,
+    *,
+    every_pair: bool = False,
+    rule: Rule = PLAIN,
+    stored: Path | None = None,
 ) -> Iterator[Predictions]:
     """For each image that has an object, the pairs that can reach its best triplets, or `every_pair`.
 
     Images of like size share a batch, which saves padding. A team's workers take the batches in turn.
+    In the folder `stored`, all logits are kept, so that the model runs once for any number of rules.
     """
     model.eval()
     by_size = np.argsort(views.counts, kind="stable")
@@ -61,7 +82,26 @@ def predict(
     batches = batches[hardware.team.rank :: hardware.team.size]
     loaded = ReadAhead(lambda number: views.batch(batches[number]), len(batches), hardware.loaders)
     for number, images in enumerate(batches):
-        yield _predict_batch(model, views, images, *loaded[number], hardware, every_pair)
+        if stored is None:
+            yield _predict_batch(model, views, images, *loaded[number], hardware, rule, every_pair)
+            continue
+        file = stored / f"{digest(images.tolist())}.safetensors"
+        if not (file.exists() and is_whole(file)):
+            raw = _predict_batch(model, views, images, *loaded[number], hardware, _Undecided(), every_pair)
+            save_tensors(file, {name: torch.from_numpy(column) for name, column in vars(raw).items()}, {})
+        raw = Predictions(**{name: column.numpy() for name, column in load_tensors(file)[0].items()})
+        yield replace(raw, probabilities=_decided(raw, rule, hardware.device))
+
+
+class _Undecided(Rule):
+    def forward(self, logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+        return logits
+
+
+@torch.no_grad()
+def _decided(raw: Predictions, rule: Rule, device: torch.device) -> np.ndarray:
+    logits, classes = (torch.from_numpy(each).to(device) for each in (raw.probabilities, raw.labels[raw.pairs]))
+    return _finite(rule(logits, classes).float().cpu().numpy())
 
 
 @torch.no_grad()
@@ -72,6 +112,7 @@ def _predict_batch(
     batch: Batch,
     framed: Scenes,
     hardware: Hardware,
+    rule: Rule,
     every_pair: bool,
 ) -> Predictions:
     seen = views.on_device(batch, hardware.device)
@@ -84,20 +125,25 @@ def _predict_batch(
         labels = final_labels(logits, batch).cpu()
         scores = _finite(logits.float().softmax(dim=1).cpu()[objects, labels].numpy())
 
+    classes = labels.to(hardware.device)
+
     def probabilities_of(pairs: np.ndarray) -> np.ndarray:
         found = torch.empty(len(pairs), model.num_predicates + 1, device=hardware.device)
         on_device = torch.from_numpy(pairs).to(hardware.device)
         at_once = PAIRS_AT_ONCE_ON_GPU if on_device.is_cuda else model.features.pairs_at_once
-        with hardware.autocast():
-            for start in range(0, len(pairs), at_once):
-                found[start : start + at_once] = model(encoded, on_device[start : start + at_once]).softmax(dim=1)
+        for start in range(0, len(pairs), at_once):
+            some = on_device[start : start + at_once]
+            with hardware.autocast():
+                pair_logits = model(encoded, some)
+            found[start : start + at_once] = rule(pair_logits, classes[some])
         return _finite(found.cpu().numpy())
 
-    if every_pair or logits is None:  # with true labels, no pair has a lower bound than another
+    # With true labels, no pair has a lower bound than another.
+    if every_pair or logits is None or math.isinf(rule.ceiling):
         pairs = pairs_with_reverses(batch.counts)
         probabilities = probabilities_of(pairs)
     else:
-        pairs, probabilities = contenders(batch.counts, scores, probabilities_of)
+        pairs, probabilities = contenders(batch.counts, scores, probabilities_of, rule.ceiling)
     if batch.class_boxes is None:
         boxes = views.scenes.take(images).boxes
     else:

@@ -41,6 +41,8 @@ class Progress:
     best_score: float = 0.0
     recalls: list[float] = field(default_factory=list)  # the validations that the plateau schedule goes by
     seconds: float = 0.0
+    timed_steps: int = 0
+    step_seconds: float = 0.0  # of those steps, without validation
 
 
 class ForwardPass(nn.Module):
@@ -92,8 +94,10 @@ class Trainer:
             stop = min(
                 settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every))
             )
+            progress.timed_steps += stop - progress.step
             with memory_for("training", "train.batch_size or train.pairs_per_image, or raise resources.workers"):
                 metrics = self.train_until(stop)
+            progress.step_seconds += time.monotonic() - started
             validating = stop % settings.validate_every == 0 or stop == settings.steps
             if validating:
                 metrics |= self._validate()
@@ -157,7 +161,7 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         metric, progress = self.config.select_by, self.progress
-        settings = self.config.evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
+        settings = self.config.plain().evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
         truth = self.inputs.dataset.val, self.inputs.zero_shot["val"]
         self.hardware.team.follow_leader(self.model)
         summary = evaluate(self.model, self.validation, *truth, settings, self.hardware)

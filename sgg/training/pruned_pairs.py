@@ -11,12 +11,13 @@ FIRST_ROUND = 128  # pairs of each image. Every further round takes half as many
 
 
 def contenders(
-    counts: np.ndarray, scores: np.ndarray, probabilities_of: Callable[[np.ndarray], np.ndarray]
+    counts: np.ndarray, scores: np.ndarray, probabilities_of: Callable[[np.ndarray], np.ndarray], ceiling: float = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs [M, 2] and their probabilities, for images with so many objects and these object scores.
 
-    No triplet outscores the product of its two object scores. So pairs are taken in the order of that bound, until it
-    falls below the score of the image's TOP-th best pair. Every ranking is what all the pairs would give.
+    No triplet outscores the product of its two object scores and the decision rule's `ceiling`. So pairs are taken in
+    the order of that bound, until it falls below the score of the image's TOP-th best pair. Every ranking is what all
+    the pairs would give.
     """
     pairs, sizes = pairs_with_reverses(counts), counts * (counts - 1)
     images, turns = ragged.owners(sizes), ragged.slots(sizes)
@@ -30,7 +31,7 @@ def contenders(
     start, stop = 0, FIRST_ROUND
     while True:
         bar = np.partition(achieved[:, : max(TOP, start)], -TOP, axis=1)[:, -TOP]
-        rows = np.flatnonzero((turns >= start) & (turns < stop) & (bounds >= bar[images]))
+        rows = np.flatnonzero((turns >= start) & (turns < stop) & (bounds * np.float32(ceiling) >= bar[images]))
         if start and not len(rows):
             return np.concatenate(taken), np.concatenate(found)
         taken.append(pairs[rows])

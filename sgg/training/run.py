@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import time
 from contextlib import nullcontext
 from functools import partial
@@ -12,12 +13,13 @@ from typing import Any
 import torch
 
 from sgg import CORE_VERSION
+from sgg.config import TrialConfig
 from sgg.errors import GivenUp
 from sgg.features.cache import Shard
 from sgg.features.extract import extract
-from sgg.files import has_record, read_record, write_record
+from sgg.files import atomic, has_record, read_record, write_record
 from sgg.metrics.zero_shot import zero_shot_origin
-from sgg.store import TrialFiles
+from sgg.store import CONFIG, TrialFiles
 from sgg.tensors import prefixed, save_tensors
 from sgg.training.checkpoints import drop_checkpoints
 from sgg.training.device import Hardware, cpu_threads, memory_for
@@ -59,9 +61,7 @@ def _tidy(files: TrialFiles) -> bool:
 
 def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, give_up: GiveUp | None) -> None:
     config, team = trial.config, hardware.team
-    settings = {"config": config.model_dump(mode="json"), "used": config.used()}
-    identity = {"core_version": CORE_VERSION, **trial.inputs}
-    team.by_leader(lambda: write_record(files.config, {**settings, "identity": identity}))
+    team.by_leader(lambda: _write_config(files.config, trial, config.plain()))
     trainer = Trainer(config, inputs, hardware, files.out)
     trial.check_unchanged()
     trainer.resume(files)
@@ -74,14 +74,21 @@ def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, 
     team.by_leader(lambda: _save_weights(trainer, files))
 
 
+def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
+    settings = {"config": config.model_dump(mode="json"), "used": config.used() | config.deciding()}
+    write_record(path, {**settings, "identity": {"core_version": CORE_VERSION, **trial.inputs}})
+
+
 def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
     config, dataset, progress = trainer.config, trainer.inputs.dataset, trainer.progress
-    training = {
+    training: dict[str, Any] = {
         "selected_by": config.select_by,
         "selected_step": progress.best_step,
         "steps": progress.step,
         "train_seconds": progress.seconds,
     }
+    if progress.timed_steps:
+        training["train_seconds_per_image"] = progress.step_seconds / progress.timed_steps / config.train.batch_size
     notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
     probe = trainer.probe._asdict() if trainer.probe else {}
     save_tensors(files.weights, trainer.best | prefixed("probe", probe), notes)
@@ -89,8 +96,10 @@ def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
 
 def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
     config, dataset = trial.config, inputs.dataset
-    trained = Trained.of_run(files)
-    summaries = trained.score(config, config.scored_splits, hardware)
+    hardware.team.by_leader(partial(_save_counts, inputs, files))
+    trained = Trained.of_folder(files.folder)
+    trying = bool(config.deciding()) and not config.evaluation.test  # as the points of a search over a rule are
+    summaries = trained.score(config, config.scored_splits, hardware, files.logits if trying else None)
     trial.check_unchanged()
     if not hardware.team.leads:
         return
@@ -100,6 +109,8 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         truth = {"image": scenes.relation_images, "triplet": scenes.triplets, "zero_shot": inputs.zero_shot[split]}
         ranks |= {f"{split}/{name}": torch.from_numpy(column) for name, column in (truth | summary.ranks).items()}
     save_tensors(files.ranks, ranks, {})
+    if config.deciding():
+        _save_own_model(trial, files)
     result = {
         "key": trial.key,
         "run_key": trial.run_key,
@@ -110,12 +121,37 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "caveat": dataset.caveat,
         "images": {split: len(scenes) for split, scenes in dataset.splits.items()},
         "zero_shot": zero_shot_origin(config.scored_splits.get("test")),
+        "decision": config.decision,
+        "relation_nms": config.evaluation.relation_nms,
         **trained.training,
+        "test_seconds_per_image": summaries["test"].seconds / len(dataset.test) if "test" in summaries else None,
         **{split: summary.scores for split, summary in summaries.items()},
         "predicates": dataset.predicates[1:],
         "per_predicate": {split: summary.per_predicate for split, summary in summaries.items()},
     }
     write_record(files.result, result)
+
+
+def _save_counts(inputs: Inputs, files: TrialFiles) -> None:
+    if not files.statistics.exists():
+        counts = vars(inputs.counts.summary(inputs.word_vectors))
+        tensors = {name: torch.from_numpy(column) for name, column in counts.items() if column is not None}
+        save_tensors(files.statistics, tensors, {"classes": inputs.dataset.classes})
+
+
+def _save_own_model(trial: Trial, files: TrialFiles) -> None:
+    """For a trial with a decision rule. Once one is tested, any search is over, and its folder stands alone."""
+    folder = files.result.parent
+    _write_config(folder / CONFIG, trial, trial.config)
+    if not trial.config.evaluation.test:
+        return
+    shutil.rmtree(files.logits, ignore_errors=True)
+    for shared in (files.weights, files.statistics):
+        with atomic(folder / shared.name) as partial_copy:
+            try:
+                partial_copy.hardlink_to(shared)
+            except OSError:  # a file system without links
+                shutil.copyfile(shared, partial_copy)
 
 
 def _note_start(files: TrialFiles, hardware: Hardware, step: int) -> None:

@@ -9,18 +9,21 @@ from torch import Tensor
 
 from sgg.config import TrialConfig
 from sgg.data.scenes import Scenes
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import Counts, Statistics
 from sgg.errors import InputError
 from sgg.features.checkpoint import fill, read_checkpoint
 from sgg.features.probe import Probe
-from sgg.files import cache_folder, read_record
+from sgg.files import cache_folder, read_json, read_record
+from sgg.methods.distributions import pair_recall
+from sgg.methods.rules import Plain, Rule
 from sgg.metrics.evaluator import Summary
 from sgg.metrics.recall import recalls
 from sgg.metrics.zero_shot import zero_shot_mask
-from sgg.store import TrialFiles
+from sgg.models.relation import RelationModel
+from sgg.store import CONFIG, STATISTICS, WEIGHTS
 from sgg.tensors import load_tensors, under
 from sgg.training import reference
-from sgg.training.build import build_model
+from sgg.training.build import build_distributions, build_model, build_rule
 from sgg.training.device import Hardware
 from sgg.training.inference import evaluate
 from sgg.training.views import open_views
@@ -39,52 +42,58 @@ class Trained:
     vocabulary: tuple[list[str], list[str]] | None = None  # the reference's checkpoints hold no names
     training: dict[str, Any] = field(default_factory=dict)  # how its checkpoint was chosen
     detector: str | None = None  # the fingerprint of the one that it was trained on
+    counts: Counts | None = None  # for decision rules
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """From a training run's folder, anything within it, or a relation checkpoint of the reference."""
-        for folder in (path.resolve(), *path.resolve().parents[:2]):
-            files = TrialFiles(folder.parent.parent, folder.name, "")
-            if path.exists() and files.folder == folder and files.config.exists():
-                return cls.of_run(files)
+        """From a model's folder, anything within it, or a relation checkpoint of the reference."""
+        path = path.resolve()
+        if path.is_dir() or (path.exists() and path.suffix in (".json", ".jsonl", ".safetensors")):
+            for folder in (path, *path.parents[:2]):
+                if (folder / CONFIG).is_file() and "identity" in read_json(folder / CONFIG):
+                    return cls.of_folder(folder)
         if path.is_dir():
             raise InputError(
-                f"{path} is not a training run's folder. 'sgg report --json' gives each trial's as 'model'."
+                f"{path} is not a trained model's folder. 'sgg report --json' gives each trial's as 'model'."
             )
         weights, settings = reference.convert(read_checkpoint(path), path)
-        given = {"features": "live", "vision": {"detector": path.absolute()}, "seed": 0, "train": UNTRAINED}
+        given = {"features": "live", "vision": {"detector": path}, "seed": 0, "train": UNTRAINED}
         return cls(settings | given, weights, path, cache_folder())
 
     @classmethod
-    def of_run(cls, files: TrialFiles) -> Self:
-        if not files.weights.exists():
-            raise InputError(f"{files.folder} has not finished training.")
-        weights, notes = load_tensors(files.weights)
-        record = read_record(files.config)
-        settings, detector = record["config"], record["identity"].get("detector")
+    def of_folder(cls, folder: Path) -> Self:
+        """A trial that stopped at validation has only its settings, and the rest is in its training run's folder."""
+        record = read_record(folder / CONFIG)
+        home = next((each for each in (folder, folder.parent) if (each / WEIGHTS).exists()), None)
+        if home is None:
+            raise InputError(f"{folder} has not finished training.")
+        weights, notes = load_tensors(home / WEIGHTS)
+        outputs = (each for each in folder.parents[1:3] if (each / "trials") in folder.parents)
+        stored = load_tensors(home / STATISTICS)[0] if (home / STATISTICS).exists() else {}
         return cls(
-            settings,
+            record["config"],
             weights,
-            files.weights,
-            files.out,
+            home / WEIGHTS,
+            next(outputs, cache_folder()),
             (notes["classes"], notes["predicates"]),
             notes["training"],
-            detector,
+            record["identity"].get("detector"),
+            Counts(**{name: column.numpy() for name, column in stored.items()}) if stored else None,
         )
 
-    def score(self, config: TrialConfig, splits: Mapping[str, Path | None], hardware: Hardware) -> dict[str, Summary]:
-        """On the dataset of `config`. Each split comes with its list of zero-shot triplets, or None to derive them."""
-        dataset = config.source.load()
-        sizes = len(self.weights["backbone.object_embedding.weight"]), len(self.weights["head.classify.weight"])
-        names = list(dataset.classes), list(dataset.predicates)
-        if sizes != tuple(map(len, names)) or self.vocabulary not in (None, names):
-            raise InputError(
-                f"{self.path} was trained on another vocabulary: {sizes[0] - 1} classes and {sizes[1] - 1} predicates, "
-                f"where {config.data} has {len(names[0]) - 1} and {len(names[1]) - 1} or names them differently."
-            )
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Of the two vocabularies, with background."""
+        return len(self.weights["backbone.object_embedding.weight"]), len(self.weights["head.classify.weight"])
+
+    @property
+    def probe(self) -> Probe | None:
+        return Probe(**stored) if (stored := under("probe", self.weights)) else None
+
+    def model(self, config: TrialConfig) -> RelationModel:
+        """All that it took from word vectors and training counts is in its weights."""
         if self.detector and self.detector != config.vision.fingerprints(False).get("detector"):
             raise InputError(f"{config.vision.detector} is not the detector that {self.path} was trained on.")
-        # All that the model took from word vectors and training counts is in its weights.
         width = self.weights["backbone.object_embedding.weight"].shape[1]
         blank = config.model_copy(
             update={
@@ -92,19 +101,46 @@ class Trained:
                 "camodule": config.camodule.model_copy(update={"rules": False}),
             }
         )
-        model = build_model(blank, Statistics(Scenes.of([]), *sizes), None)
+        model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), None)
         fill(model, self.weights, self.path)
-        model.to(hardware.device)
-        probe = Probe(**stored) if (stored := under("probe", self.weights)) else None
+        return model
 
+    def rule(self, config: TrialConfig) -> Rule:
+        if config.decision == "plain":
+            return Plain()
+        if self.counts is None:
+            raise InputError(
+                f"{self.path} comes without its training counts, which the rule '{config.decision}' needs."
+            )
+        return build_rule(config, self.counts)
+
+    def score(
+        self, config: TrialConfig, splits: Mapping[str, Path | None], hardware: Hardware, logits: Path | None = None
+    ) -> dict[str, Summary]:
+        """On the dataset of `config`. Each split comes with its list of zero-shot triplets, or None to derive them.
+
+        `logits` is a folder in which those of the validation split are kept.
+        """
+        dataset, sizes = config.source.load(), self.sizes
+        names = list(dataset.classes), list(dataset.predicates)
+        if sizes != tuple(map(len, names)) or self.vocabulary not in (None, names):
+            raise InputError(
+                f"{self.path} was trained on another vocabulary: {sizes[0] - 1} classes and {sizes[1] - 1} predicates, "
+                f"where {config.data} has {len(names[0]) - 1} and {len(names[1]) - 1} or names them differently."
+            )
+        model, rule = self.model(config).to(hardware.device), self.rule(config).to(hardware.device)
         summaries = {}
         for split, listed in splits.items():
-            truth, views = dataset.splits[split], open_views(config, split, self.cache, hardware.device, probe)
-            summary = evaluate(model, views, truth, zero_shot_mask(dataset, truth, listed), config.evaluation, hardware)
+            truth, views = dataset.splits[split], open_views(config, split, self.cache, hardware.device, self.probe)
+            unseen, stored = zero_shot_mask(dataset, truth, listed), logits if split == "val" else None
+            summary = evaluate(model, views, truth, unseen, config.evaluation, hardware, rule, stored)
             if split == "test" and not listed and (usual := usual_zero_shot_file(config)):
                 other, _ = recalls(truth, model.num_predicates, zero_shot_mask(dataset, truth, usual), summary.ranks)
                 summary.scores.update(
                     {f"listed_{name}": score for name, score in other.items() if name.startswith("zR")}
                 )
+            if config.logit_module == "camodule" and self.counts:
+                completed = build_distributions(config, self.counts).pairs
+                summary.scores.update(pair_recall(self.counts.pairs, completed, truth.triplets[:, :2]))
             summaries[split] = summary
         return summaries

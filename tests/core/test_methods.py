@@ -16,7 +16,7 @@ from tests.helpers import scene
 def distributions():
     """Two cats, mats and hats, and no class 4. Cat on mat twice, hat on cat, and mat under cat."""
     scenes = Scenes.of([scene("a"), scene("b", relations=[(0, 1, 1), (1, 0, 2)])])
-    return Distributions.of(Statistics(scenes, 5, 4))
+    return Distributions.of(Statistics(scenes, 5, 4).summary())
 
 
 @pytest.fixture
