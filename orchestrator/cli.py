@@ -139,17 +139,28 @@ def trial(experiment: Experiment, out: Out = None, only: Only = None, changes: S
 @app.command()
 def status(out: Folder, as_json: Json = False) -> None:
     """Show how far each trial and search is."""
-    from orchestrator.report import status_text
+    from orchestrator.report.listing import status_text
 
     _show(out, status_text, as_json)
 
 
 @app.command()
-def report(out: Folder, as_json: Json = False) -> None:
-    """Print the table of results."""
-    from orchestrator.report import results_text
+def report(
+    out: Folder,
+    against: Annotated[
+        str | None, Option(metavar="METHOD", help="Give gains on this method, in place of the baseline.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the results, and write the papers' tables and a page with plots."""
+    from orchestrator.manifest import Manifest
+    from orchestrator.report.folder import report_text
+    from orchestrator.spec import names_among
 
-    _show(out, results_text, as_json)
+    if against:
+        methods = [row.cell.method for manifest in Manifest.all_in(out.expanduser()) for row in manifest.rows]
+        [against] = names_among([against], methods, "--against")
+    _show(out, lambda manifest, folder: report_text(manifest, folder, against), as_json)
 
 
 @app.command()
@@ -285,9 +296,9 @@ def _plan(
 def _conclude(agenda: "Agenda") -> None:
     from orchestrator.manifest import Manifest
     from orchestrator.mlflow_store import outside_store
-    from orchestrator.report import results_text
+    from orchestrator.report.folder import report_text
 
-    print(f"\n{results_text(Manifest.open(agenda.out, agenda.plan.name), agenda.out)}\n")
+    print(f"\n{report_text(Manifest.open(agenda.out, agenda.plan.name), agenda.out)}\n")
     if outside_store():
         print(f"MLflow: experiment '{agenda.plan.name}' at $MLFLOW_TRACKING_URI")
     else:
@@ -300,7 +311,7 @@ def _conclude(agenda: "Agenda") -> None:
 
 def _show(out: Path, text: Any, as_json: bool) -> None:
     from orchestrator.manifest import Manifest
-    from orchestrator.report import rows
+    from orchestrator.report.listing import rows
 
     out = out.expanduser()
     manifests = Manifest.all_in(out)

@@ -5,7 +5,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn, Protocol
 
@@ -13,10 +13,11 @@ from filelock import Timeout
 
 from orchestrator.agenda import Agenda
 from orchestrator.cluster import connect, in_ray_job
-from orchestrator.manifest import driver_lock
+from orchestrator.manifest import Manifest, driver_lock
 from orchestrator.plan import Plan
 from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
+from orchestrator.report.folder import write_report
 from orchestrator.tracking import Mirroring
 from orchestrator.worker import attempt
 from sgg.errors import InputError, Terminated, disk_is_full, some
@@ -81,6 +82,8 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractCon
         if executor:
             with Progress(agenda) as progress:
                 executor.run(progress)
+        with suppress(OSError):  # the command says so, when it tries again to print it
+            write_report(Manifest.open(out, plan.name), out)
         mirroring.end()
     return agenda
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.manifest import Manifest, SearchRow
-from orchestrator.report import results_text
+from orchestrator.report.folder import PAGE, report_folder
+from orchestrator.report.listing import results_text
 from orchestrator.search import search_file
 from orchestrator.structure import Cell
 from sgg.files import digest, has_record, read_record
@@ -56,8 +57,10 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
     unfinished = "RUNNING" if active else "KILLED"
     statuses = [row.status(out) for row in manifest.rows]
     status = unfinished if set(statuses) - {"done", "failed"} else "FAILED" if "failed" in statuses else "FINISHED"
-    version = digest([[(row.cell, row.key) for row in manifest.rows], status != "RUNNING" and statuses])
-    yield View(ROOT, None, manifest.name, status, version, partial(_experiment, manifest, out))
+    page = report_folder(out, manifest.name) / PAGE
+    written = page.exists() and page.stat().st_mtime_ns
+    version = digest([[(row.cell, row.key) for row in manifest.rows], status != "RUNNING" and statuses, written])
+    yield View(ROOT, None, manifest.name, status, version, partial(_experiment, manifest, out, page))
 
     for search in manifest.searches:
         record = search.record(out)
@@ -132,5 +135,7 @@ def _search(search: SearchRow, record: dict[str, Any], out: Path) -> Content:
     return content
 
 
-def _experiment(manifest: Manifest, out: Path) -> Content:
-    return Content(tags={"sgg.kind": "experiment"}, artifacts={"results.txt": results_text(manifest, out) + "\n"})
+def _experiment(manifest: Manifest, out: Path, page: Path) -> Content:
+    artifacts = {"results.txt": results_text(manifest, out) + "\n"}
+    artifacts |= {PAGE: page.read_text("utf-8")} if page.exists() else {}
+    return Content(tags={"sgg.kind": "experiment"}, artifacts=artifacts)

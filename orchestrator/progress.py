@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from orchestrator.agenda import Agenda
-from orchestrator.report import latest
+from orchestrator.report.listing import latest
 from orchestrator.worker import Job, Outcome
 from sgg.files import read_record
 from sgg.store import TrialFiles

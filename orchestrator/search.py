@@ -156,7 +156,7 @@ class Search:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         start, spans = self.planned.start, self.spec.space
-        space = {key: _distribution(spans[key], start[key]) for key in sorted(start)}
+        space = {key: distribution(spans[key], start[key]) for key in sorted(start)}
         seed = int(digest([self.spec.seed, len(self.points)])[:8], 16)  # one seed would repeat the first proposals
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=1, multivariate=True)
         study = optuna.create_study(direction="maximize", sampler=sampler)
@@ -175,7 +175,7 @@ class Search:
             study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed := (seed + 1) % 2**32))
 
 
-def _distribution(span: Range, example: Any) -> BaseDistribution:
+def distribution(span: Range, example: Any) -> BaseDistribution:
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     if span.low is None or span.high is None:

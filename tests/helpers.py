@@ -8,8 +8,14 @@ from PIL import Image
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
+from orchestrator.agenda import Agenda
 from orchestrator.cli import app
 from orchestrator.document import flatten, nest
+from orchestrator.manifest import Manifest
+from orchestrator.plan import Plan
+from orchestrator.report.listing import rows
+from orchestrator.spec import load_spec
+from orchestrator.worker import attempt
 from sgg.config import TrialConfig
 from sgg.data import coco
 from sgg.data.scenes import BACKGROUND, Scene
@@ -111,6 +117,15 @@ def edit_json(path, change):
 def sgg(*arguments):
     """The command line, in this process."""
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run_here(experiment, out, *changes):
+    """Every trial of an experiment, in this process and without MLflow. Gives the report's rows by method and seed."""
+    agenda = Agenda(Plan(load_spec(experiment, changes)), out)
+    agenda.start()
+    while job := agenda.take():
+        agenda.finish(job, attempt(job, out, gpu=False))
+    return {(row["method"], row["seed"]): row for row in rows(Manifest.open(out, agenda.plan.name), out)}
 
 
 def sgg_json(*arguments):

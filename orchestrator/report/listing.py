@@ -1,4 +1,4 @@
-"""What an output folder holds, as rows and as plain text. It reads only the files."""
+"""An experiment's trials and searches, as rows and as plain text."""
 
 from collections import Counter
 from pathlib import Path
@@ -10,7 +10,7 @@ from sgg.files import read_record
 from sgg.store import TrialFiles
 
 COLUMNS = ("R@50", "R@100", "mR@50", "mR@100", "zR@50", "zR@100", "F@100")
-OCCASIONAL_COLUMNS = ("listed_zR@100", "object_accuracy", "oi_R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
+OCCASIONAL_COLUMNS = ("listed_zR@100", "zpR", "object_accuracy", "oi_R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
 BULKY = ("predicates", "per_predicate")
 
 
@@ -26,7 +26,7 @@ def results_text(manifest: Manifest, out: Path) -> str:
     for row in described:
         groups.setdefault((row["dataset"], row["mode"]), []).append(row)
     sections = [_scores_table(manifest.name, *group, split, members) for group, members in groups.items()]
-    return "\n\n".join(filter(None, [*sections, _searches_text(manifest, out), _errors_text(described)]))
+    return "\n\n".join(filter(None, [*sections, _searches_text(manifest, out), errors_text(described)]))
 
 
 def status_text(manifest: Manifest, out: Path) -> str:
@@ -34,7 +34,7 @@ def status_text(manifest: Manifest, out: Path) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in described).items())
     lines = [[*map(str, row.cell), _standing(row, out)] for row in manifest.rows]
     trials = f"{manifest.name}: {counts}\n" + table(["dataset", "backbone", "mode", "method", "seed", "status"], lines)
-    return "\n\n".join(filter(None, [trials, _searches_text(manifest, out), _errors_text(described)]))
+    return "\n\n".join(filter(None, [trials, _searches_text(manifest, out), errors_text(described)]))
 
 
 def latest(files: TrialFiles) -> str:
@@ -84,6 +84,8 @@ def _scores_table(name: str, dataset: str, mode: str, split: str, members: list[
         " from ".join(filter(None, [f"features: {row['features']}", row["extractor"]])) for row in done
     )
     notes += dict.fromkeys(f"zero-shot triplets: {row['zero_shot']}" for row in done)
+    if suppressing := dict.fromkeys(row["method"] for row in done if row.get("relation_nms")):
+        notes.append(f"with relation NMS: {', '.join(suppressing)}")
     title = f"{name}: {dataset}, {mode}, {'test' if split == 'test' else 'validation'} split, in percent"
     body = table(["backbone", "method", "seed", *columns, ""], lines, numeric_from=2)
     caveats = dict.fromkeys(row["caveat"] for row in done)
@@ -109,7 +111,7 @@ def _search_line(search: SearchRow, out: Path) -> str:
     return f"{text}\n  best on validation: {record['metric']} {best['score']:.1f} with {values}"
 
 
-def _errors_text(described: list[dict[str, Any]]) -> str:
+def errors_text(described: list[dict[str, Any]]) -> str:
     return "\n".join(
         "{dataset} {backbone} {mode} {method} seed {seed} failed: {error}".format_map(row)
         for row in described

@@ -1,0 +1,81 @@
+"""Each method's gain on the baseline of its recipe, with an interval."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.presets import PARTS, SLOTS
+from orchestrator.report.results import Entry, Run, grouped
+from sgg.metrics.bootstrap import Gain, Weighted, gain
+
+GAIN_KS = (50, 100)
+OF_THE_METHOD = (*SLOTS, *PARTS)
+
+
+class Comparison(NamedTuple):
+    entry: Entry
+    base: Entry | None  # None: there is none on its recipe
+    seeds: list[int]  # those that both have
+    gains: dict[str, Gain]  # by metric
+
+
+def comparisons(entries: list[Entry], against: str | None = None) -> list[Comparison]:
+    """With `against`, that method takes the baseline's place. It too has to be on the same recipe."""
+    found, resampler = [], _Resampler()
+    for peers in grouped([entry for entry in entries if entry.runs], "dataset", "backbone", "mode").values():
+        bases = [each for each in peers if (each.method == against if against else _is_baseline(each.any_run))]
+        resampler.forget()
+        for entry in (each for each in peers if each not in bases):
+            shared = {base: _shared_seeds(entry, base, same_nms=not against) for base in bases}
+            base = max(filter(shared.get, bases), key=lambda base: len(shared[base]), default=None)
+            if base is None:
+                found.append(Comparison(entry, None, [], {}))
+                continue
+            pairs = [(resampler.scores(entry.runs[s]), resampler.scores(base.runs[s])) for s in shared[base]]
+            gains = {
+                name: gain(np.stack([ours[name] - theirs[name] for ours, theirs in pairs])) for name in pairs[0][0]
+            }
+            found.append(Comparison(entry, base, shared[base], gains))
+    return found
+
+
+def _is_baseline(run: Run) -> bool:
+    used = run.record["used"]
+    return (used["logit_module"], used["objective"], run.result.get("decision", "plain")) == (
+        "none",
+        "cross_entropy",
+        "plain",
+    )
+
+
+def _shared_seeds(entry: Entry, base: Entry, same_nms: bool) -> list[int]:
+    def recipe(run: Run) -> Any:
+        """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
+        used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
+        protocol = run.result["zero_shot"], same_nms and run.result.get("relation_nms", False)
+        return used | {"train.select_by": None}, run.record["identity"], protocol
+
+    return [seed for seed, run in entry.runs.items() if seed in base.runs and recipe(run) == recipe(base.runs[seed])]
+
+
+class _Resampler:
+    """Resamples a split once for all the runs that come in a row on it, and scores a run once."""
+
+    def __init__(self) -> None:
+        self._split: tuple[bytes, Weighted] | None = None
+        self._scores: dict[Any, dict[str, np.ndarray]] = {}
+
+    def forget(self) -> None:
+        self._scores.clear()
+
+    def scores(self, run: Run) -> dict[str, np.ndarray]:
+        if run.files.ranks not in self._scores:
+            truth, ranks = run.ranks()
+            content = hashlib.sha256(b"".join(np.asarray(column).tobytes() for column in truth)).digest()
+            if not self._split or self._split[0] != content:
+                self._split = content, Weighted.resampled(truth)
+            self._scores[run.files.ranks] = {
+                f"{family}@{k}": scores for k in GAIN_KS for family, scores in self._split[1].scores(ranks < k).items()
+            }
+        return self._scores[run.files.ranks]

@@ -1,0 +1,124 @@
+"""An experiment's stored results, with the seeds of each method together."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from orchestrator.manifest import Manifest
+from orchestrator.structure import Swept
+from sgg.errors import InputError
+from sgg.files import read_record
+from sgg.metrics.bootstrap import Truth
+from sgg.metrics.names import KS
+from sgg.store import TrialFiles
+
+AVERAGES = {"AVG20-100": KS, "AVG50-100": KS[1:]}  # CAModule's two AVG columns
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished trial, on one split."""
+
+    files: TrialFiles
+    split: str
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        return read_record(self.files.result)
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """Of its training run."""
+        return read_record(self.files.config)
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        seconds = {part: self.result.get(f"{part}_seconds_per_image") for part in ("train", "test")}
+        return with_averages(self.result[self.split] | {f"{part} ms": s and 1000 * s for part, s in seconds.items()})
+
+    def ranks(self) -> tuple[Truth, np.ndarray]:
+        """With the graph constraint."""
+        image, triplet, zero_shot, ranks = read_arrays(
+            self.files.ranks, *(f"{self.split}/{name}" for name in ("image", "triplet", "zero_shot", "constrained"))
+        )
+        return Truth(image, triplet, zero_shot, len(self.result["predicates"])), ranks
+
+
+@dataclass(eq=False)
+class Entry:
+    """A method in one dataset, backbone and mode."""
+
+    dataset: str
+    backbone: str
+    mode: str
+    method: str
+    swept: Swept | None
+    runs: dict[int, Run] = field(default_factory=dict)  # by seed
+    lacking: list[str] = field(default_factory=list)  # why each other seed has no scores
+
+    @property
+    def any_run(self) -> Run:
+        return next(iter(self.runs.values()))
+
+    def values(self, metric: str) -> list[float]:
+        return [run.scores[metric] for run in self.runs.values() if metric in run.scores]
+
+    def mean(self, metric: str) -> float:
+        return float(np.mean(self.values(metric) or np.nan))
+
+    def deviation(self, metric: str) -> float | None:
+        """The sample standard deviation over seeds."""
+        return float(np.std(values, ddof=1)) if len(values := self.values(metric)) > 1 else None
+
+
+class Results:
+    def __init__(self, manifest: Manifest, out: Path) -> None:
+        self.manifest, self.out = manifest, out
+        statuses = [row.status(out) for row in manifest.rows]
+        stored = [row.files(out) if s == "done" else None for row, s in zip(manifest.rows, statuses, strict=True)]
+        tested = any("test" in read_record(files.result) for files in stored if files)
+        self.split = "val" if any(stored) and not tested else "test"
+        entries: dict[tuple[str, ...], Entry] = {}
+        for row, status, files in zip(manifest.rows, statuses, stored, strict=True):
+            entry = entries.setdefault(row.cell[:4], Entry(*row.cell[:4], row.swept))
+            if files and self.split in (run := Run(files, self.split)).result:
+                entry.runs[row.cell.seed] = run
+            else:
+                entry.lacking.append("failed" if status == "failed" else "missing")
+        self.entries = list(entries.values())
+
+    @property
+    def split_name(self) -> str:
+        return "test" if self.split == "test" else "validation"
+
+
+def grouped(entries: list[Entry], *axes: str) -> dict[tuple[str, ...], list[Entry]]:
+    groups: dict[tuple[str, ...], list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(tuple(getattr(entry, axis) for axis in axes), []).append(entry)
+    return groups
+
+
+def with_averages(given: dict[str, float | None]) -> dict[str, float]:
+    """The scores that there are, and each family's averages over K."""
+    scores = {name: score for name, score in given.items() if score is not None}
+    for family in {name.partition("@")[0] for name in scores}:
+        for average, ks in AVERAGES.items():
+            if all(f"{family}@{k}" in scores for k in ks):
+                scores[f"{family} {average}"] = sum(scores[f"{family}@{k}"] for k in ks) / len(ks)
+    return scores
+
+
+def read_arrays(path: Path, *names: str) -> list[np.ndarray]:
+    """Without importing torch."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return [file.get_tensor(name) for name in names]
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{path} cannot be read ({error}). Delete its folder, and run the experiment again."
+        ) from error
