@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from orchestrator.document import nest
-from orchestrator.presets import recipe
 from sgg.config import TrialConfig
+from sgg.dotted import nest
+from sgg.presets import recipe
 from sgg.training.inputs import Inputs
 
 SMALL = {"hidden": 32, "pair": 64, "heads": 4, "feed_forward": 64, "object_layers": 1, "edge_layers": 1}

@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from orchestrator.document import nest
-from orchestrator.presets import recipe
 from sgg import ragged
 from sgg.config import TrialConfig
 from sgg.data import coco
 from sgg.data.scenes import BACKGROUND, Scene
+from sgg.dotted import nest
 from sgg.features.faster_rcnn import FasterRCNN
+from sgg.presets import recipe
 from sgg.tensors import save_tensors
 from sgg.trial import view_sets
 

@@ -1,8 +1,8 @@
-"""YAML documents, dotted keys, and the paths in them."""
+"""YAML documents, and the paths in them."""
 
 import os
 import re
-from collections.abc import Mapping, Set
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +10,50 @@ import yaml
 
 from sgg.errors import InputError
 
+MOST_BYTES, MOST_VALUES, DEEPEST = 1_000_000, 100_000, 30
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, which plain YAML resolves in silence, and reads 1e-3 as a number."""
 
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._values = self._depth = 0  # as they would be with every alias written out
+        self._shapes: dict[yaml.Node, tuple[int, int]] = {}  # each node's values and height
+
     def compose_node(self, parent: Any, index: Any) -> yaml.Node:
+        mark, before = self.peek_event().start_mark, self._values
+        self._require(self._depth < DEEPEST, f"entries are nested more than {DEEPEST} deep", mark)
+        self._depth += 1
         node = super().compose_node(parent, index)
-        if node.end_mark is None:
-            raise yaml.MarkedYAMLError(problem="an alias stands within its own anchor", problem_mark=node.start_mark)
+        self._depth -= 1
+        self._require(node.end_mark is not None, "an alias stands within its own anchor", mark)
+        if node not in self._shapes:
+            inner = (
+                []
+                if isinstance(node, yaml.ScalarNode)
+                else chain(*node.value)
+                if isinstance(node, yaml.MappingNode)
+                else node.value
+            )
+            self._shapes[node] = self._values - before + 1, 1 + max((self._shapes[n][1] for n in inner), default=0)
+        values, height = self._shapes[node]
+        self._values = before + values
+        self._require(height <= DEEPEST, f"entries are nested more than {DEEPEST} deep", mark)
+        too_many = f"with its aliases written out, the file passes the limit of {MOST_VALUES:,} values"
+        self._require(self._values <= MOST_VALUES, too_many, mark)
         return node
+
+    @staticmethod
+    def _require(holds: bool, problem: str, mark: Any) -> None:
+        if not holds:
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' is repeated", problem_mark=key.start_mark)
+            self._require(str(key.value) not in seen, f"the key '{key.value}' is repeated. Keep one.", key.start_mark)
             seen.add(str(key.value))
         return node
 
@@ -35,9 +63,13 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        document = parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            text = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
+    if len(text) > MOST_BYTES:
+        raise InputError(f"{path} passes the limit of {MOST_BYTES:,} bytes. Is it really an experiment file?")
+    document = parse_yaml(text, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} should hold 'name: value' entries, such as 'datasets:' and 'matrix:'.")
     return {str(key): value for key, value in document.items()}
@@ -58,37 +90,6 @@ def split_option(option: str, text: str) -> tuple[str, str]:
     if not (equals and key.strip()):
         raise InputError(f"{option} takes NAME=VALUE, not '{text}'.")
     return key.strip(), value.strip()
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "", stop_at: Set[str] = frozenset()) -> dict[str, Any]:
-    """Nested entries by dotted key. Keys may be dotted already. A mapping with a key in `stop_at` is one value."""
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        nested = value and isinstance(value, dict) and not value.keys() & stop_at
-        entries = flatten(value, f"{prefix}{name}.", stop_at) if nested else {f"{prefix}{name}": value}
-        for key in entries.keys() & flat.keys():
-            raise InputError(f"{key} is set twice.")
-        flat |= entries
-    return flat
-
-
-def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for key, value in flat.items():
-        tree = assigned(tree, key, value)
-    return tree
-
-
-def assigned(tree: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
-    """A copy with a value at a dotted key. An existing name may hold dots itself."""
-    names = [name for name in tree if f"{key}.".startswith(f"{name}.")]
-    name = max(names, key=lambda name: len(str(name)), default=key.partition(".")[0])
-    if str(name) == key:
-        return {**tree, name: value}
-    branch = tree.get(name)
-    if isinstance(branch, list):
-        raise InputError(f"{name} is a list, which can only be set whole.")
-    return {**tree, name: assigned(branch if isinstance(branch, dict) else {}, key[len(str(name)) + 1 :], value)}
 
 
 def absolute(path: str, base: Path) -> str:

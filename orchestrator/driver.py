@@ -79,11 +79,14 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractCon
                 file=sys.stderr,
             )
         mirroring.begin()
+        Manifest.open(out, plan.name).link_models(out)  # no name is left on a model that the plan has replaced
         if executor:
             with Progress(agenda) as progress:
                 executor.run(progress)
+        manifest = Manifest.open(out, plan.name)
+        manifest.link_models(out)
         with suppress(OSError):  # the command says so, when it tries again to print it
-            write_report(Manifest.open(out, plan.name), out)
+            write_report(manifest, out)
         mirroring.end()
     return agenda
 

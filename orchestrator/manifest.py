@@ -1,6 +1,8 @@
 """An experiment's table of contents in its output folder: which stored trial and search stands for each cell."""
 
+import re
 import uuid
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -75,6 +77,22 @@ class Manifest:
 
     def save(self, out: Path) -> None:
         write_record(_file(out, self.name), asdict(self))
+
+    def link_models(self, out: Path) -> None:
+        """Give each finished trial's model a readable name under models/, where the file system has links."""
+        folder, targets = out / "models" / self.name, {}
+        for row in self.rows:
+            if (files := row.files(out)) and files.result.exists():
+                name = re.sub(r"[^\w.+=-]", "_", "-".join(map(str, row.cell)))[:180]
+                targets[f"{name}-{row.key}" if name in targets else name] = Path("../..", files.model.relative_to(out))
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            for link in filter(Path.is_symlink, list(folder.iterdir())):
+                if link.readlink() != targets.get(link.name):
+                    link.unlink()
+            for name, target in targets.items():
+                if not (folder / name).exists():
+                    (folder / name).symlink_to(target, target_is_directory=True)
 
 
 def driver_lock(out: Path) -> FileLock:

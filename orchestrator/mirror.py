@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.manifest import Manifest, SearchRow
+from orchestrator.mlflow_model import PLACE, descriptions, model_files
 from orchestrator.report.folder import PAGE, report_folder
 from orchestrator.report.listing import results_text
 from orchestrator.search import search_file
@@ -36,6 +37,7 @@ class Content:
     tags: dict[str, Any] = field(default_factory=dict)
     curves: list[Points] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)  # text, by file name
+    files: dict[str, Path] = field(default_factory=dict)  # larger artifacts, which never change
 
 
 class View(NamedTuple):
@@ -95,7 +97,7 @@ def _trial_view(id_: str, parent: str, name: str, files: TrialFiles, labels: Con
         status = "interrupted"  # its process is on its way out
     if status != "pending":
         stamps = [path.stat().st_mtime_ns for path in (files.log.path, files.result) if path.exists()]
-        yield View(id_, parent, name, RUN_STATUS[status], digest(stamps), partial(_trial, files, labels))
+        yield View(id_, parent, name, RUN_STATUS[status], digest([stamps, PLACE]), partial(_trial, files, labels))
 
 
 def _trial(files: TrialFiles, labels: Content) -> Content:
@@ -112,9 +114,12 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
         groups = {"val_selected": result["val"], "test": result.get("test", {})}
         scores = {f"{group}/{name}": score for group, each in groups.items() for name, score in each.items()}
         content.curves.append(Points(result["selected_step"], result["finished"], scores))
+        if labels.tags["sgg.kind"] == "trial":
+            content.files = model_files(files.model)
     if files.result.exists() or files.failure.exists():
         stored = files.model / CONFIG, files.environment, files.log.path, files.result, files.failure
         content.artifacts = {path.name: path.read_text() for path in stored if path.exists()}
+        content.artifacts |= descriptions() if content.files else {}
     return content
 
 

@@ -15,6 +15,7 @@ from sgg.files import atomic, cache_folder
 
 # Opened from within the output folder, since MLflow misreads a path with '?' or '%' in an SQLite address.
 DATABASE = "mlflow.db"
+ARTIFACTS = "mlflow-artifacts"
 FIRST_PAGE = "#/experiments/1/runs?workflowType=machine_learning"
 
 
@@ -50,7 +51,7 @@ def _follow_folder(out: Path) -> None:
 
 
 def artifact_root(out: Path) -> str:
-    return (out.resolve() / "mlflow-artifacts").as_uri()
+    return (out.resolve() / ARTIFACTS).as_uri()
 
 
 def serve_ui(out: Path, port: int) -> NoReturn:

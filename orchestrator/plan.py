@@ -6,18 +6,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import prod
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from orchestrator.document import nest, split_option
-from orchestrator.presets import RECIPES, recipe
-from orchestrator.spec import RESOURCE_KEYS, Spec, names_among
+from orchestrator.document import split_option
+from orchestrator.spec import RESOURCE_KEYS, Spec
 from orchestrator.structure import Cell, Range, Resources, SearchSpec, Swept
-from sgg.config import TrialConfig
+from sgg.config import TrialConfig, own_modules
+from sgg.dotted import flatten, nest
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
+from sgg.plugins import Code, find_code
+from sgg.presets import RECIPES, recipe
+from sgg.settings import names_among
 from sgg.trial import input_files, missing_inputs
+
+MOST_TRIALS = 20_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ class PlannedSearch:
     def start(self) -> dict[str, Any]:
         """What the searched settings would be without the search, with T as a fraction."""
         config = self.draft.config
-        values = {key: attrgetter(key)(config) for key in self.spec.space}
+        settings = flatten(config.model_dump(exclude={"code"}))
+        values = {key: settings[key] for key in self.spec.space}
         if values.get("eicr.T", 0) > 1:
             values["eicr.T"] /= config.train.steps
         return values
@@ -66,12 +71,15 @@ class Plan:
     def __init__(self, spec: Spec, only: Sequence[str] = ()) -> None:
         self.spec, self.name, self.limits = spec, spec.structure.name, spec.structure.resources
         self._searches: dict[tuple[str, Cell], PlannedSearch] = {}
+        self.code: dict[str, Code] = {}  # of users' parts, by module
         matrix = spec.structure.matrix
         axes = spec.structure.datasets, matrix.backbone, matrix.mode, matrix.method, matrix.seed
+        _check_size(prod(len(set(axis)) for axis in axes))
         cells = map(Cell._make, product(*map(dict.fromkeys, axes)))
         self.matrix = [cell for cell in cells if not any(rule.matches(cell) for rule in spec.structure.exclude)]
         self.trials = [self.trial(cell) for cell in _selected(self.matrix, only)]
         self.searches = list(self._searches.values())
+        _check_size(len(self.trials) + sum(search.spec.trials for search in self.searches))
 
     @property
     def drafts(self) -> list[Draft]:
@@ -112,7 +120,7 @@ class Plan:
             if not (space and spec.when.matches(cell)):
                 continue
             for key in space:
-                if key in self._particular(cell):
+                if key in self._particular(cell) and "_options." not in key:  # an option has no other starting value
                     raise InputError(
                         f"{key} is set for trial {cell} by its method or an override, and also by search.{name}. "
                         "Drop one, or narrow the search's 'when'."
@@ -166,7 +174,17 @@ class Plan:
         }
         resources = structure.resources.model_dump(include=set(Resources.model_fields))
         resources |= {key.partition(".")[2]: settings.pop(key) for key in RESOURCE_KEYS if key in settings}
-        return Draft(cell, recipe(name, cell.backbone) | settings | axes, _resources(resources, cell))
+        for module in (modules := own_modules(settings | axes)):
+            self.code[module] = self.code.get(module) or find_code(module, self.spec.folders)
+        code = {"code": {module: self.code[module] for module in modules}}
+        return Draft(cell, recipe(name, cell.backbone) | settings | axes | code, _resources(resources, cell))
+
+
+def _check_size(trials: int) -> None:
+    if trials > MOST_TRIALS:
+        raise InputError(
+            f"The experiment has {trials:,} trials and search points, and the limit is {MOST_TRIALS:,}. Split it."
+        )
 
 
 def _resources(values: Mapping[str, Any], cell: Cell) -> Resources:
@@ -204,9 +222,12 @@ def _check_space(name: str, space: Mapping[str, Range], draft: Draft) -> None:
     for key, span in space.items():
         where = f"search.{name}.space.{key}"
         if key not in used:
-            raise InputError(f"{where}: trial {draft.cell} does not use this setting. Narrow the search's 'when'.")
+            cure = "Give it a starting value." if "_options." in key else "Narrow the search's 'when'."
+            raise InputError(f"{where}: trial {draft.cell} does not use this setting. {cure}")
         if isinstance(used[key], list) or any(isinstance(choice, list | dict) for choice in span.choices):
             raise InputError(f"{where}: only settings that hold one value can be searched.")
+        if "_options." in key and type(used[key]) is int and any(end and end % 1 for end in (span.low, span.high)):
+            raise InputError(f"{where}: its starting value is a whole number. Write {used[key]}.0 to search fractions.")
         for value in span.choices or [span.low, span.high]:
             try:
                 config = draft.with_values({key: value})

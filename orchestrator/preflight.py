@@ -1,16 +1,18 @@
 """Reading a plan's data once before anything starts, so that bad input is refused and does not fail trial by trial."""
 
 from orchestrator.plan import Plan
-from sgg.config import TrialConfig
-from sgg.data.words import without_vector
-from sgg.errors import some
+from orchestrator.spec import OPTION_KEYS
+from sgg.config import PLUGGABLE, TrialConfig
 from sgg.training.inputs import Inputs
-from sgg.trial import view_set
+from sgg.trial import check_images, view_set
 
 
 def preflight(plan: Plan) -> list[str]:
     """Refuse what would fail, and return notices about the data that do not stop the run."""
     notices = check_annotations(plan)
+    readers = {(c.source, c.features == "none", c.evaluation.test): c for c in (draft.config for draft in plan.drafts)}
+    notices += dict.fromkeys(notice for config in readers.values() for notice in check_images(config))
+    _check_own_parts([draft.config for draft in plan.drafts if draft.config.code])
     _check_vision([draft.config for draft in plan.drafts if draft.config.features != "none"])
     return notices
 
@@ -30,11 +32,23 @@ def check_annotations(plan: Plan) -> list[str]:
                 inputs.require(search.spec.metric, f"search.{search.name}.metric")
         if inputs.dataset.problems:
             notices.append(f"{name} has flaws that training survives: see 'sgg data check {draft.config.data}'.")
-        if inputs.word_vectors is None:
-            notices.append(f"{name} has no word vectors, so label embeddings start at random.")
-        elif unknown := without_vector(inputs.word_vectors, inputs.dataset.classes):
-            notices.append(f"{name}: no word vector, so a random embedding, for {some(unknown, 20)}.")
+        notices += [f"{name}: {notice}" for notice in inputs.notices()]
     return list(dict.fromkeys(notices))
+
+
+def _check_own_parts(configs: list[TrialConfig]) -> None:
+    """Each can be imported, and made with its options."""
+    parts = {
+        (config.source, *(str(getattr(config, key)) for key in (*PLUGGABLE, *OPTION_KEYS))): config
+        for config in configs
+    }
+    for config in parts.values():
+        from sgg.training.build import build_model, build_objective, build_rule
+
+        inputs = Inputs.load(config)
+        build_model(config, inputs.counts, inputs.word_vectors)
+        for build in (build_objective, build_rule):
+            build(config, inputs.counts.summary(inputs.word_vectors))
 
 
 def _check_vision(configs: list[TrialConfig]) -> None:

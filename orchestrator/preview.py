@@ -9,6 +9,7 @@ from orchestrator.preflight import check_annotations
 from orchestrator.structure import Cell
 from orchestrator.text import table
 from sgg.config import TrialConfig
+from sgg.data.words import DOWNLOADS, cached_file
 from sgg.features.cache import ViewSet
 from sgg.files import recall
 from sgg.trial import Trial, view_sets
@@ -31,10 +32,13 @@ def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
         {"name": search.name, **search.spec.design, "run_on": search.draft.cell._asdict()} for search in plan.searches
     ]
     disk, features, notices = None, None, plan.notices()
-    if not missing:
+    named = {str(draft.config.word_vectors) for draft in plan.drafts} & DOWNLOADS.keys()
+    downloads = sorted(name for name in named if not cached_file(name).exists())
+    notices += [f"A run will first download the word vectors {name}." for name in downloads]
+    if not (missing or downloads):
         for trial, planned in zip(trials, plan.trials, strict=True):
             trial["key"] = None if planned.searches else Trial.of(planned.draft.config).key
-    if out and not missing:
+    if out and not (missing or downloads):
         agenda = Agenda(plan, out)
         notices += [] if agenda.finished else check_annotations(plan)
         for trial, planned, row in zip(trials, plan.trials, agenda.rows.values(), strict=True):

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.document import absolute, assigned, flatten, nest, parse_yaml, read_yaml, split_option
-from orchestrator.presets import METHODS, PARTS, SLOTS
+from orchestrator.document import absolute, parse_yaml, read_yaml, split_option
 from orchestrator.structure import Override, Resources, SearchSpec, Selector, Structure, Swept
-from sgg.config import TrialSettings
+from sgg.config import PLUGGABLE, TrialSettings
 from sgg.data.source import Source
+from sgg.data.words import DOWNLOADS
+from sgg.dotted import assigned, flatten, nest
 from sgg.errors import InputError
-from sgg.settings import choose, nearest_key
+from sgg.plugins import is_plugin
+from sgg.presets import METHODS, PARTS, SLOTS
+from sgg.settings import names_among, nearest_key
 
 SETTING_KEYS = [*TrialSettings.dotted_keys(), "recipe"]
 RESOURCE_KEYS = [f"resources.{name}" for name in Resources.model_fields]
-PATH_KEYS = ("word_vectors", "evaluation.zero_shot", "vision.detector", "vision.detections")
+OPTION_KEYS = [f"{slot}_options" for slot in PLUGGABLE]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Spec:
     settings: dict[str, Any]  # the file's own, for all trials
     forced: dict[str, Any]  # from --set, which nothing overrides
     swept: dict[str, Swept]  # by method
+    folders: tuple[Path, ...]  # where users' modules are looked for
 
 
 def load_spec(
@@ -48,7 +52,7 @@ def load_spec(
     settings = _layer({key: value for key, value in document.items() if key not in entries}, "", folder)
     structure = Structure.parse({key: value for key, value in entries.items() if value is not None})
     structure, swept = _with_sweeps(_resolved(structure, folder, replacement), forced)
-    return Spec(structure, settings, forced, swept)
+    return Spec(structure, settings, forced, swept, (path.parent, Path.cwd()))
 
 
 def changed_settings(changes: Sequence[str]) -> dict[str, Any]:
@@ -126,13 +130,6 @@ def _with_sweeps(structure: Structure, forced: Mapping[str, Any]) -> tuple[Struc
     return structure.model_copy(update=update), swept
 
 
-def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[str]:
-    try:
-        return [choose(name, list(dict.fromkeys(valid))) for name in names]
-    except ValueError as error:
-        raise InputError(f"{where}: {error}") from None
-
-
 def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dict[str, Any]]:
     """A built-in method with further settings, or a new one, which starts from the baseline."""
     where, built_in = f"methods.{name}.", name.lower() in METHODS
@@ -141,23 +138,28 @@ def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dic
         for key in layer:
             if key.startswith(f"{part}.") and str(layer.get(slot)).lower() != part:
                 raise InputError(f"{where}{key} has no effect, since that method lacks '{slot}: {part}'.")
+    for key in layer:
+        slot = key.partition("_options.")[0]
+        if slot in SLOTS and slot != key and not is_plugin(str(layer.get(slot))):
+            raise InputError(f"{where}{key} has no effect, since that method's {slot} is not a module:Class.")
     return name.lower() if built_in else name, layer
 
 
 def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = False) -> dict[str, Any]:
     layer = {}
     for key, value in flatten(entries).items():
-        if value in (None, {}) and any(known.startswith(f"{key}.") for known in SETTING_KEYS):
+        if value in (None, {}) and (key in OPTION_KEYS or any(known.startswith(f"{key}.") for known in SETTING_KEYS)):
             continue  # a group with nothing under it
         if key not in RESOURCE_KEYS:
             _check_key(key, where, slots=slots)
-        layer[key] = absolute(value, base) if key in PATH_KEYS and isinstance(value, str) else value
+        is_path = key in TrialSettings.PATHS and isinstance(value, str) and value not in DOWNLOADS
+        layer[key] = absolute(value, base) if is_path else value
     TrialSettings.check_values(nest(layer), where)
     return layer
 
 
 def _check_key(key: str, where: str, *, slots: bool = False) -> None:
-    if key not in SETTING_KEYS:
+    if key not in SETTING_KEYS and not (key.count(".") == 1 and key.partition(".")[0] in OPTION_KEYS):
         valid = [*SETTING_KEYS, *RESOURCE_KEYS] if where.endswith(".") else [*SETTING_KEYS, *Structure.dotted_keys()]
         raise InputError(f"{where}{key} is not a setting. {nearest_key(key, valid)}")
     if key in SLOTS and not slots:

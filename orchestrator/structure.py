@@ -5,8 +5,8 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from orchestrator.document import flatten
 from sgg.config import Backbone, Metric, Mode
+from sgg.dotted import flatten
 from sgg.settings import Settings
 
 MOST_RANDOM_STARTS = 10

@@ -1,4 +1,4 @@
-"""An experiment as a Ray Job: this package and the experiment file go to the cluster, where `sgg run` starts."""
+"""An experiment as a Ray Job: this package, the file and its modules go to the cluster, where `sgg run` starts."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,15 +17,15 @@ from typing import Any
 
 from orchestrator import privacy
 from orchestrator.cluster import packages
-from orchestrator.mlflow_store import outside_store
 from sgg.errors import InputError
+from sgg.plugins import Code
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 TIME_TO_STOP = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}  # Ray's 3 are too few to tell MLflow
 STOPPED, OUTCOME_UNKNOWN = 130, 3
 
 
-def submit(experiment: Path, options: Sequence[str], address: str | None, *, wait: bool) -> int:
+def submit(experiment: Path, code: Iterable[Code], options: Sequence[str], address: str | None, *, wait: bool) -> int:
     """The exit status of `sgg run` with these options, or 0 at once without `wait`."""
     address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS") or DEFAULT_ADDRESS
     shipped = Path("experiment", experiment.name)
@@ -34,9 +34,13 @@ def submit(experiment: Path, options: Sequence[str], address: str | None, *, wai
     variables = _variables(experiment.read_text(errors="replace") + " ".join(options))
     with privacy.environment(**privacy.RAY), _client(address) as client, TemporaryDirectory() as folder:
         for package in packages():
-            shutil.copytree(package, Path(folder, package.name), ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(
+                package, Path(folder, package.name), ignore=shutil.ignore_patterns("__pycache__", "experiments")
+            )
         Path(folder, shipped.parent).mkdir()
         shutil.copyfile(experiment, folder / shipped)
+        for module in code:
+            module.write(folder / shipped.parent)
         job = f"sgg-{uuid.uuid4().hex[:12]}"
         environment = {"working_dir": folder, "env_vars": variables | TIME_TO_STOP}
         client.submit_job(entrypoint=entrypoint, submission_id=job, runtime_env=environment)
@@ -67,9 +71,9 @@ def _variables(text: str) -> dict[str, str]:
     """Those that the experiment names, and MLflow's address. Ray logs them, so none with a secret goes along."""
     names = [
         *re.findall(r"\$\{?(\w+)", re.sub(r"(?m)(^|\s)#.*", "", text)),
-        *["MLFLOW_TRACKING_URI"] * bool(outside_store()),
+        "MLFLOW_TRACKING_URI",
     ]
-    variables = {name: os.environ[name] for name in names if name in os.environ}
+    variables = {name: os.environ[name] for name in names if os.environ.get(name)}
     for name in [name for name, value in variables.items() if privacy.redacted(value) != value]:
         print(f"${name} holds a credential, so it stays here. The job uses the head node's own.", file=sys.stderr)
         del variables[name]

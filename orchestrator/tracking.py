@@ -19,9 +19,9 @@ from filelock import FileLock, Timeout
 from orchestrator import privacy
 from orchestrator.manifest import Manifest, is_driven
 from orchestrator.mirror import View, metric_name, views
-from orchestrator.mlflow_store import artifact_root, open_own_store, outside_store
+from orchestrator.mlflow_store import ARTIFACTS, artifact_root, open_own_store, outside_store
 from sgg.errors import InputError
-from sgg.files import digest
+from sgg.files import digest, link
 
 SYNC_SECONDS = 3
 KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for language models
@@ -175,6 +175,11 @@ class Writer:
         self.client.log_batch(run.run_id, metrics, params, synchronous=True)
         version = view.version
         try:
+            for file_name, path in content.files.items():
+                if outside_store():
+                    self.client.log_artifact(run.run_id, str(path), str(Path(file_name).parent))
+                else:  # weights may take gigabytes
+                    link(path, self.out / ARTIFACTS / run.run_id / "artifacts" / file_name)
             for file_name, text in content.artifacts.items():
                 self.client.log_text(run.run_id, text, file_name)
         except Exception as error:  # an artifact store that cannot be reached must not keep the scores out

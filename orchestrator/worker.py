@@ -3,6 +3,7 @@
 import logging
 import os
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -14,6 +15,7 @@ from orchestrator.structure import Resources
 from sgg.errors import DataChanged, GivenUp, InputError, OutOfMemory, disk_is_full
 from sgg.features.cache import Shard
 from sgg.files import has_record, write_record
+from sgg.plugins import Code, described
 from sgg.store import TrialFiles
 from sgg.trial import Trial
 
@@ -59,7 +61,7 @@ class Job(NamedTuple):
         if isinstance(self.task, Shard):
             return 0
         config = self.task.config
-        image = MODE_COST[config.mode] * BACKBONE_COST[config.backbone] + LIVE_COST * (config.features == "live")
+        image = MODE_COST[config.mode] * BACKBONE_COST.get(config.backbone, 1) + LIVE_COST * (config.features == "live")
         return config.train.steps * config.train.batch_size * image / self.resources.workers
 
 
@@ -105,12 +107,16 @@ def _run(job: Job, out: Path, gpu: bool) -> Outcome:
         if disk_is_full(error):
             return Outcome("halted", disk_full(out))
         worded = isinstance(error, InputError | FloatingPointError | OutOfMemory)
-        message = redacted(str(error) if worded else f"{type(error).__name__}: {error}")
+        message = redacted(str(error) if worded else described(error, *_own_code(job)))
         details = {"diverged": isinstance(error, FloatingPointError), "traceback": redacted(traceback.format_exc())}
         with suppress(OSError):
             write_record(job.failure, {"error": message, **details})
         return Outcome("failed", message)
     return Outcome("done")
+
+
+def _own_code(job: Job) -> Iterable[Code]:
+    return job.task.config.code.values() if isinstance(job.task, Trial) else ()
 
 
 def refresh_gpu() -> None:

@@ -3,23 +3,26 @@
 This module imports no torch, so an experiment is checked and planned at once.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from sgg.data.source import Source
 from sgg.features.settings import VisionConfig
 from sgg.metrics.names import METRICS, OPEN_IMAGES_METRICS
-from sgg.settings import Settings, choose
+from sgg.plugins import Code, is_plugin, module_of
+from sgg.settings import Settings, choose, part
 
-Backbone = Literal["motifs", "vctree", "transformer"]
+Backbone = Annotated[str, part("motifs", "vctree", "transformer")]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
 Environment = Literal["normal", "balanced", "over_balanced"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Options = dict[str, JsonValue]  # the keyword arguments of a user's own part
+PLUGGABLE = ("backbone", "logit_module", "objective", "decision")
 
 
 class ModelConfig(Settings):
@@ -109,6 +112,7 @@ class BayesConfig(Settings):
 class EvaluationConfig(Settings):
     test: bool = True
     relation_nms: bool = False
+    predictions: bool = False
     open_images: bool = False
     zero_shot: Path | None = None
     batch_size: PositiveInt | None = None  # left out, as many images as keep the memory small
@@ -117,13 +121,15 @@ class EvaluationConfig(Settings):
 class TrialSettings(Settings):
     """What an experiment may set for any of its trials."""
 
+    PATHS: ClassVar = ("word_vectors", "evaluation.zero_shot", "vision.detector", "vision.detections")
+
     features: Literal["none", "cached", "live"] = "none"
     vision: VisionConfig = Field(default_factory=VisionConfig)
     validation_images: PositiveInt | None = None
     word_vectors: Path | None = None
-    logit_module: Literal["none", "camodule"] = "none"
-    objective: Literal["cross_entropy", "eicr", "reweighting", "resampling"] = "cross_entropy"
-    decision: Literal["plain", "additive", "multiplicative", "bayes"] = "plain"
+    logit_module: Annotated[str, part("none", "camodule")] = "none"
+    objective: Annotated[str, part("cross_entropy", "eicr", "reweighting", "resampling")] = "cross_entropy"
+    decision: Annotated[str, part("plain", "additive", "multiplicative", "bayes")] = "plain"
     model: ModelConfig = Field(default_factory=ModelConfig)
     train: TrainConfig
     camodule: CAModuleConfig = Field(default_factory=CAModuleConfig)
@@ -132,6 +138,10 @@ class TrialSettings(Settings):
     additive: AdditiveConfig = Field(default_factory=AdditiveConfig)
     bayes: BayesConfig = Field(default_factory=BayesConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
+    backbone_options: Options = Field(default_factory=dict)
+    logit_module_options: Options = Field(default_factory=dict)
+    objective_options: Options = Field(default_factory=dict)
+    decision_options: Options = Field(default_factory=dict)
 
 
 class TrialConfig(TrialSettings):
@@ -139,6 +149,7 @@ class TrialConfig(TrialSettings):
     backbone: Backbone
     mode: Mode
     seed: int = Field(ge=0, lt=2**63)
+    code: dict[str, Code] = Field(default_factory=dict)  # of its own parts, by module
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -169,6 +180,11 @@ class TrialConfig(TrialSettings):
     def scored_splits(self) -> dict[str, Path | None]:
         """Each with its list of zero-shot triplets, if one is given."""
         return {"val": None} | ({"test": self.evaluation.zero_shot} if self.evaluation.test else {})
+
+    @property
+    def predictions(self) -> bool:
+        """Whether those on the test split are written."""
+        return self.evaluation.predictions and self.evaluation.test
 
     @property
     def select_by(self) -> str:
@@ -223,19 +239,34 @@ class TrialConfig(TrialSettings):
                 used["eicr.environments"] = sorted(set(self.eicr.environments))
         if self.objective == "reweighting":
             add("reweighting")
-        return used
+        return used | self._own("backbone") | self._own("logit_module") | self._own("objective")
 
     def deciding(self) -> dict[str, Any]:
         """The settings that turn logits into triplets, by dotted key. Most trials have none."""
         used: dict[str, Any] = {} if self.decision == "plain" else {"decision": self.decision}
         if self.decision in ("additive", "bayes"):
             used |= {f"{self.decision}.{name}": value for name, value in getattr(self, self.decision)}
-        return used | ({"evaluation.relation_nms": True} if self.evaluation.relation_nms else {})
+        return (
+            used | self._own("decision") | ({"evaluation.relation_nms": True} if self.evaluation.relation_nms else {})
+        )
 
     def plain(self) -> Self:
         """The trial of the same training run for which `deciding` is empty."""
         evaluation = self.evaluation.model_copy(update={"relation_nms": False})
         return self.model_copy(update={"decision": "plain", "evaluation": evaluation})
+
+    def _own(self, slot: str) -> dict[str, Any]:
+        """What a user's part in that slot adds to a key."""
+        if not is_plugin(name := getattr(self, slot)):
+            return {}
+        options = {f"{slot}_options.{key}": value for key, value in getattr(self, f"{slot}_options").items()}
+        return options | {f"{slot}.code": self.code[module_of(name)].digest}
+
+
+def own_modules(settings: Mapping[str, Any]) -> list[str]:
+    """Those that some settings name parts from."""
+    parts = (str(settings.get(slot)).strip() for slot in PLUGGABLE)
+    return list(dict.fromkeys(module_of(name) for name in parts if is_plugin(name)))
 
 
 def _divides(key: str, value: int, parts: int, what: str) -> None:

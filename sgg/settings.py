@@ -1,12 +1,15 @@
 """The base of every group of settings, and the wording of their errors."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from sgg.errors import InputError, nearest
+
+OWN_PART = r"^\w+(\.\w+)*:\w+$"
 
 
 class Settings(BaseModel):
@@ -58,6 +61,7 @@ class Settings(BaseModel):
         if detail["type"] == "missing":
             return f"{key} is required."
         if detail["type"] == "value_error":
+            key = key if isinstance(detail["input"], dict) else re.sub(r"\.\d+$", "", key)  # it quotes the list's item
             return f"{key}: {detail['ctx']['error']}".removeprefix(": ")
         if detail["type"] in ("model_type", "dict_type"):
             return f"{key} should hold 'name: value' entries, not {detail['input']!r}."
@@ -76,7 +80,8 @@ class Settings(BaseModel):
 def nearest_key(key: str, valid: Sequence[str]) -> str:
     """As `nearest`, but a key that is spelt right and only in the wrong group comes first."""
     leaf = key.rpartition(".")[2].lower()
-    return nearest(key, [each for each in valid if each.rpartition(".")[2].lower() == leaf] or valid)
+    namesakes = [f"'{each}'" for each in valid if each.rpartition(".")[2].lower() == leaf]
+    return f"Did you mean {' or '.join(namesakes)}?" if namesakes else nearest(key, valid)
 
 
 def choose(value: Any, choices: Sequence[str]) -> str:
@@ -89,6 +94,26 @@ def choose(value: Any, choices: Sequence[str]) -> str:
         return matches[0]
     listed = f" The choices: {', '.join(choices)}." if 0 < len(choices) <= 12 else ""
     raise ValueError(f"'{value}' is not a choice. {nearest(value, choices)}{listed}")
+
+
+def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[str]:
+    try:
+        return [choose(name, list(dict.fromkeys(valid))) for name in names]
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def part(*built_in: str) -> Any:
+    """For a setting that takes one of these names, or module:Class."""
+
+    def spelt(value: Any) -> str:
+        if ":" not in str(value):
+            return choose(value, built_in)
+        if not re.fullmatch(OWN_PART, str(value).strip()) or ".py:" in value:
+            raise ValueError(f"a part of your own is written module:Class, such as my_parts:Focal, not '{value}'.")
+        return value.strip()
+
+    return BeforeValidator(spelt, json_schema_input_type=Literal[built_in] | Annotated[str, Field(pattern=OWN_PART)])
 
 
 def _tidy(value: Any, annotation: Any) -> Any:

@@ -47,6 +47,7 @@ class TrialFiles:
         self.statistics = self.folder / STATISTICS
         self.logits = self.folder / "validation-logits"
         self.ranks = self.folder / key / "ranks.safetensors"
+        self.predictions = self.folder / key / "predictions.jsonl"
         self.failure = self.folder / key / "failure.json"
         self.result = self.folder / key / "result.json"  # marks the end of the trial
 

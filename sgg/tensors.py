@@ -29,7 +29,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             notes = unstamp(json.loads(file.metadata()["sgg"]), path)
             return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118 (not a dict)
     except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it to train this run again.") from error
+        raise InputError(f"{path} is damaged ({error}). Copy it again, or delete it to train its run anew.") from error
 
 
 def is_whole(path: Path) -> bool:

@@ -8,8 +8,8 @@ from typing import Self
 from sgg import CORE_VERSION
 from sgg.config import TrialConfig
 from sgg.data.detections import OWN_DETECTIONS
-from sgg.data.images import survey
-from sgg.data.words import OWN_VECTORS
+from sgg.data.images import require_images, survey
+from sgg.data.words import DOWNLOADS, OWN_VECTORS, located
 from sgg.errors import DataChanged, InputError, some
 from sgg.features import cache
 from sgg.features.cache import ViewSet
@@ -51,13 +51,17 @@ class Trial:
     def key(self) -> str:
         """Names the result: the run, its decision rule, and how it is evaluated."""
         evaluation = self.config.evaluation.model_dump(include={"test", "open_images"}) | self.config.deciding()
+        evaluation |= {"predictions": True} if self.config.predictions else {}
         listed = bool(self.config.scored_splits.get("test"))
         return digest([self.run_key, evaluation, [listed, *self.test_inputs] if self.test_inputs else None])
 
 
 def input_files(config: TrialConfig, *, images: bool = False) -> list[Path]:
     """All but the images, or with `images` the first of each split as well."""
-    files = [*config.source.files().values(), *filter(None, [word_vectors_file(config)]), *_zero_shot_files(config)]
+    vectors = (
+        None if str(config.word_vectors) in DOWNLOADS else word_vectors_file(config)
+    )  # each machine fetches its own
+    files = [*config.source.files().values(), *filter(None, [vectors]), *_zero_shot_files(config)]
     if config.features != "none":
         files += vision_of(config).files(config.mode == "sgdet")
         for split in ("train", *config.scored_splits) if images else ():
@@ -75,8 +79,14 @@ def missing_inputs(config: TrialConfig) -> list[str]:
     return missing + [some(absent, 1) for absent in images if absent]
 
 
+def check_images(config: TrialConfig) -> list[str]:
+    """Refuse images that cannot be trained on, and give notices about the others."""
+    splits = () if config.features == "none" else ("train", *config.scored_splits)
+    return [notice for split in splits for notice in require_images(config.source, split)]
+
+
 def word_vectors_file(config: TrialConfig) -> Path | None:
-    return config.word_vectors or config.source.own(OWN_VECTORS)
+    return located(config.word_vectors) if config.word_vectors else config.source.own(OWN_VECTORS)
 
 
 def usual_zero_shot_file(config: TrialConfig) -> Path | None:

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from typer.testing import CliRunner
 
 from orchestrator.agenda import Agenda
 from orchestrator.cli import app
-from orchestrator.document import flatten, nest
 from orchestrator.manifest import Manifest
 from orchestrator.plan import Plan
 from orchestrator.report.listing import rows
@@ -19,6 +19,7 @@ from orchestrator.worker import attempt
 from sgg.config import TrialConfig
 from sgg.data import coco
 from sgg.data.scenes import BACKGROUND, Scene
+from sgg.dotted import flatten, nest
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -106,6 +107,36 @@ def write_detector(path, num_classes):
     path.parent.mkdir(exist_ok=True)
     torch.save({"model": {f"module.{name}": value for name, value in weights.items()}, "iteration": 0}, path)
     return path
+
+
+def examples(page, language):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def example(page, language):
+    return examples(page, language)[0]
+
+
+def write_shapes(root, images=300):
+    """Synthetic: 4 classes, and 3 predicates that follow from where two boxes are. The test images are drawn."""
+    random, splits = np.random.default_rng(0), {"train": [], "test": []}
+    for number in range(images):
+        boxes, relations = [], []
+        for pair, left in enumerate((0, 220, 440)):
+            x, y, kind = left + int(random.integers(20)), int(random.integers(10, 100)), int(random.integers(1, 4))
+            subject = {
+                1: (x + 20, y, x + 60, y + 40),
+                2: (x + 30, y + 80, x + 55, y + 105),
+                3: (x + 110, y + 70, x + 150, y + 115),
+            }
+            boxes += [subject[kind], (x, y + 50, x + 100, y + 140)]
+            relations.append((2 * pair, 2 * pair + 1, kind))
+        each = Scene(f"{number}.jpg", (640, 260), boxes, random.integers(1, 5, 6).tolist(), relations)
+        splits["train" if number % 5 else "test"].append(each)
+    write_coco(root, splits, [BACKGROUND, "cup", "box", "book", "lamp"], [BACKGROUND, "above", "inside", "beside"])
+    draw_images(root / "test", splits["test"])
+    return splits
 
 
 def edit_json(path, change):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sgg.boxes import clip, has_area
-from sgg.data.scenes import Dataset, Scenes
+from sgg.data.scenes import MOST_BOXES, Dataset, Scenes
 from sgg.errors import InputError, some
 
 MOST_HELD_OUT = 5000
@@ -81,6 +81,11 @@ def _verify(part: Part, num_classes: int, num_predicates: int) -> None:
     refuse(scenes.relations[:, 2], 1, num_predicates, scenes.relation_images, "predicate")
     for end in scenes.relations[:, :2].T:
         refuse(end, 0, scenes.box_counts[scenes.relation_images], scenes.relation_images, "a relation on box")
+    for image in np.flatnonzero(scenes.box_counts > MOST_BOXES)[:1]:
+        raise InputError(
+            f"{part.file}: image {scenes.names[image]} has {scenes.box_counts[image]:,} boxes, and the limit is "
+            f"{MOST_BOXES:,}. Drop some, or cut the image into tiles."
+        )
     if repeated := [name for name, count in Counter(scenes.names).items() if count > 1]:
         raise InputError(f"{part.file} lists an image more than once: {some(repeated)}.")
     if len(scenes.boxes) and scenes.boxes.max() <= 2:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sgg.data.pictures import flaws
 from sgg.data.scenes import Dataset
 from sgg.errors import some
 
@@ -18,6 +19,13 @@ def check(dataset: Dataset) -> dict[str, Any]:
         ]:
             folders = " or ".join(map(str, dataset.image_folders[split]))
             problems.append(f"{split}: image files absent from {folders}: {some(absent)}")
+        kinds = (
+            "unreadable image files",
+            "stated sizes of other proportions",
+            "resized copies, to which boxes are scaled",
+        )
+        for kind, found in zip(kinds, flaws(dataset, split), strict=True):
+            problems += [f"{split}: {kind}: {len(found):,}. {first}" for first in found[:1]]
         if unseen := np.setdiff1d(np.arange(1, len(dataset.predicates)), scenes.relations[:, 2]).tolist():
             problems.append(f"{split}: predicates without an example: {some(dataset.predicates[p] for p in unseen)}")
     return {

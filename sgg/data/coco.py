@@ -81,7 +81,7 @@ def load(root: Path, validation_images: int | None) -> Dataset:
     synthetic, caveat = bool(info.get("synthetic")), str(info.get("caveat") or "") or None
     dataset = assemble(classes, predicates, parts, validation_images, synthetic=synthetic, caveat=caveat)
     ids = [(image["id"], image["file_name"]) for file in contents.values() for image in file["images"]]
-    return replace(dataset, labels_by_id=labels, image_ids=ids)
+    return replace(dataset, labels_by_id=labels, image_ids=ids, upright=True)
 
 
 def _vocabulary(listed: Mapping[Path, Iterable[Category]]) -> tuple[list[str], dict[int, int]]:

@@ -1,14 +1,21 @@
-"""The image files of a split: whether all are there, and a fingerprint of their content."""
+"""The image files of a split: whether all are there and can be used, and a fingerprint of their content."""
 
+import filecmp
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from sgg.data.pictures import flaws, is_plain
+from sgg.data.scenes import Dataset, Scenes
 from sgg.data.source import Source
-from sgg.files import fingerprint
+from sgg.errors import InputError, some
+from sgg.files import digest, fingerprint, recall
 
 # A plan asks once for each of its trials, and a split may have 100,000 images.
 FRESH_SECONDS = 300
+WRONG_SIZES = 0.01  # the share of a published split that may have them
 
 
 class Survey(NamedTuple):
@@ -27,8 +34,49 @@ def survey(source: Source, split: str) -> Survey:
         names = dataset.splits[split].names
         paths = dataset.find_images(split, names)
         absent = [dataset.image_folders[split][-1] / name for name, path in zip(names, paths, strict=True) if not path]
-        _surveys[key] = (
-            Survey(absent, None if absent else fingerprint(*filter(None, paths))),
-            time.monotonic() + FRESH_SECONDS,
-        )
+        content = None if absent else _content(list(filter(None, paths)), dataset.upright)
+        _surveys[key] = Survey(absent, content), time.monotonic() + FRESH_SECONDS
     return _surveys[key][0]
+
+
+def require_images(source: Source, split: str) -> list[str]:
+    """Refuse a split with an image that is absent or cannot be used, and give notices about lesser flaws."""
+    if absent := survey(source, split).absent:
+        raise InputError(f"These images are missing: {some(absent)}.")
+    dataset = source.load()
+    found, scenes = flaws(dataset, split), dataset.splits[split]
+    if found.unreadable:
+        raise InputError(_first_of(found.unreadable))
+    # The published datasets have a few wrong sizes, and everyone's scores include those images.
+    if len(found.misshapen) > (0 if dataset.upright else len(scenes) * WRONG_SIZES):
+        raise InputError(f"{_first_of(found.misshapen)} Correct the stated size, or use the image that was annotated.")
+    if split != "train" and dataset.upright:
+        _refuse_copies(dataset, split)
+    return [_first_of(found.misshapen)] if found.misshapen else []
+
+
+def _first_of(sentences: list[str]) -> str:
+    return sentences[0] + (f" {len(sentences) - 1:,} more are like it." if len(sentences) > 1 else "")
+
+
+def _refuse_copies(dataset: Dataset, split: str) -> None:
+    """A training image under another name: the same boxes, and the same file."""
+
+    def by_boxes(scenes: Scenes) -> dict[bytes, str]:
+        each = np.split(scenes.boxes, scenes.box_offsets[1:-1])
+        return {np.sort(boxes, axis=0).tobytes(): name for boxes, name in zip(each, scenes.names, strict=False)}
+
+    trained = by_boxes(dataset.train)
+    for boxes, name in by_boxes(dataset.splits[split]).items():
+        if boxes in trained:
+            files = dataset.image_file("train", trained[boxes]), dataset.image_file(split, name)
+            if files[0].is_file() and filecmp.cmp(*files, shallow=False):
+                raise InputError(f"{files[0]} and {files[1]} are the same image. Keep it in one split.")
+
+
+def _content(paths: list[str], upright: bool) -> str:
+    """Images that are turned or flattened are not the pixels that their files hold, and their fingerprint says so."""
+    stored = fingerprint(*paths)
+    if not upright:
+        return stored
+    return recall("images", stored, lambda: stored if all(map(is_plain, paths)) else digest([stored, "as shown"]))

@@ -19,6 +19,7 @@ from sgg import ragged
 from sgg.boxes import has_area
 
 BACKGROUND = "__background__"
+MOST_BOXES = 1000  # in one image. Its pairs grow with the square.
 
 
 class Scene(NamedTuple):
@@ -134,6 +135,7 @@ class Dataset:
     labels_by_id: dict[int, int]  # from the category ids of its files
     image_ids: Sequence[tuple[int | str, str]] = ()  # id and file name, where an id is not the name's stem
     bias_scenes: Scenes | None = None  # what the frequency bias counts, where that is not `train`
+    upright: bool = False  # whether its boxes are on images as their EXIF tags turn them
 
     @property
     def splits(self) -> dict[str, Scenes]:

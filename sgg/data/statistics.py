@@ -1,13 +1,16 @@
 """Counts over the training split. Relation rows count as stored, repeats included."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sgg import ragged
 from sgg.boxes import has_area, meet
 from sgg.data.scenes import Scenes, triplet_codes
+from sgg.errors import InputError
 
 PAIRS_AT_ONCE = 1 << 18
 
@@ -20,6 +23,19 @@ class Counts:
     predicates: np.ndarray  # [P + 1] relations of each predicate; background counts the unlabelled pairs
     triplets: np.ndarray  # [T, 4] subject label, object label, predicate, and how often that occurs
     word_vectors: np.ndarray | None = None  # [C + 1, width], zero for a class that has none
+
+    @classmethod
+    def of(cls, triplets: ArrayLike, objects: ArrayLike, num_predicates: int, unlabelled: int) -> Self:
+        """From anyone's training set: its relations [R, 3] as (subject label, object label, predicate), the boxes of
+        each class [C + 1], the number of predicates P, and how many ordered pairs of boxes have no relation.
+        """
+        rows, boxes = np.asarray(triplets, np.int64).reshape(-1, 3), np.asarray(objects, np.int64)
+        if ((rows < 1) | (rows > (len(boxes) - 1, len(boxes) - 1, num_predicates))).any():
+            raise InputError(f"Labels run from 1 to {len(boxes) - 1}, and predicates from 1 to {num_predicates}.")
+        _, first, counts = np.unique(triplet_codes(rows), return_index=True, return_counts=True)
+        predicates = np.bincount(rows[:, 2], minlength=num_predicates + 1)
+        predicates[0] = unlabelled
+        return cls(boxes, predicates, np.column_stack([rows[first], counts]))
 
     @property
     def pairs(self) -> np.ndarray:
@@ -68,10 +84,8 @@ class Statistics:
         return np.log(counts / counts.sum(axis=2, keepdims=True) + 1e-3).astype(np.float32)
 
     def summary(self, word_vectors: np.ndarray | None = None) -> Counts:
-        _, rows, counts = np.unique(triplet_codes(self.scenes.triplets), return_index=True, return_counts=True)
-        return Counts(
-            self.objects, self.predicates, np.column_stack([self.scenes.triplets[rows], counts]), word_vectors
-        )
+        counts = Counts.of(self.scenes.triplets, self.objects, self.num_predicates - 1, self.predicates[0])
+        return replace(counts, word_vectors=word_vectors)
 
     def _touching_pairs(self, split: Scenes) -> np.ndarray:
         """Ordered pairs of boxes that intersect, related or not; in an image that has none, all its pairs."""

@@ -18,7 +18,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -33,6 +33,27 @@ from sgg.files import digest, unstamp
 
 VERSION = 1  # part of every key: raise it with any change to what is extracted
 FEWEST_IMAGES_PER_SHARD, MOST_SHARDS = 32, 256
+
+
+class ViewKind(NamedTuple):
+    vision: VisionConfig
+    training: bool
+    detected: bool  # or the boxes are given
+    appearance: bool
+
+    @property
+    def flips(self) -> tuple[bool, ...]:
+        return (False, True) if self.training and self.vision.flip else (False,)
+
+
+class Stored(Protocol):
+    """Some images' views, wherever they are kept."""
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[I, views of an image] their boxes."""
+
+    def read(self, images: np.ndarray, flipped: np.ndarray | bool = False) -> dict[str, np.ndarray]: ...
 
 
 @dataclass(frozen=True)
@@ -51,8 +72,12 @@ class ViewSet:
         return self.source.load()
 
     @property
+    def kind(self) -> ViewKind:
+        return ViewKind(self.vision, self.training, self.detected, self.appearance)
+
+    @property
     def views_per_image(self) -> int:
-        return 2 if self.training and self.vision.flip else 1
+        return len(self.kind.flips)
 
     @cached_property
     def key(self) -> str:

@@ -1,6 +1,6 @@
 """Filling the cache: running the frozen models over a shard's images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,13 +14,14 @@ from sgg import ragged
 from sgg.boxes import clip, has_area
 from sgg.data.detections import NOTHING, Found, read_detections
 from sgg.data.frame import in_frame, mirrored
+from sgg.data.pictures import dataset_image
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scenes
 from sgg.data.source import Source
 from sgg.errors import DataChanged, InputError
-from sgg.features.cache import Shard, ViewSet
+from sgg.features.cache import Shard, ViewKind, ViewSet
 from sgg.features.faster_rcnn import FasterRCNN, suppress
-from sgg.features.maps import Extractor, FeatureMaps, open_image
+from sgg.features.maps import Extractor, FeatureMaps
 from sgg.features.settings import VisionConfig
 from sgg.files import fingerprint
 from sgg.tensors import save_tensors
@@ -71,13 +72,16 @@ def _box_source(source: Source, vision: VisionConfig, device: torch.device, _con
     if vision.detections:
         found = read_detections(vision.detections, dataset, labelled=vision.box_labels)
         return lambda image, scene: found.get(scene.names[0], NOTHING)
+    return hf_box_source(vision, dataset.classes, device)
+
+
+def hf_box_source(vision: VisionConfig, classes: Sequence[str], device: torch.device) -> BoxSource:
     from sgg.features.hf_detector import HFDetector
 
-    detector = HFDetector(str(vision.hf_detector), dataset.classes if vision.box_labels else None, device)
+    detector = HFDetector(str(vision.hf_detector), classes if vision.box_labels else None, device)
     return lambda image, scene: detector(image, scene.sizes[0], vision.image_size)
 
 
-@torch.no_grad()
 def extract(shard: Shard, out: Path, device: torch.device) -> None:
     """Write a shard, unless it is there or another process gets to it first."""
     file, views = shard.file(out), shard.views
@@ -95,12 +99,8 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
         box_source = load_box_source(views, device)
         rows = []
         for scene in (scenes.take(np.array([image])) for image in range(len(scenes))):
-            image = open_image(dataset.image_file(views.split, scene.names[0]))
-            found = box_source(image, scene) if box_source else None
-            for flipped in (False, True)[: views.views_per_image]:
-                [stack] = extractor.stacks([extractor.picture(image, scene.sizes[0], views.vision.image_size, flipped)])
-                maps = extractor.look(stack, half=views.vision.half)
-                rows.append(_view(views, extractor, maps, scene, flipped, found))
+            image = dataset_image(dataset, views.split, scene.names[0], scene.sizes[0])
+            rows += views_of(views.kind, extractor, image, scene, box_source)
         columns = {name: torch.cat([row[name].cpu() for row in rows]) for name in rows[0]}
         if not all(column.isfinite().all() for column in columns.values()):
             raise InputError(
@@ -110,31 +110,43 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
         save_tensors(file, columns | {"offsets": offsets}, {})
 
 
+@torch.no_grad()
+def views_of(
+    kind: ViewKind, extractor: Extractor, image: Image.Image, scene: Scenes, box_source: BoxSource | None
+) -> list[dict[str, torch.Tensor]]:
+    """Of one image."""
+    found, views = box_source(image, scene) if box_source else None, []
+    for flipped in kind.flips:
+        [stack] = extractor.stacks([extractor.picture(image, scene.sizes[0], kind.vision.image_size, flipped)])
+        views.append(_view(kind, extractor, extractor.look(stack, half=kind.vision.half), scene, flipped, found))
+    return views
+
+
 def _view(
-    views: ViewSet, extractor: Extractor, maps: FeatureMaps, scene: Scenes, flipped: bool, found: Found | None
+    kind: ViewKind, extractor: Extractor, maps: FeatureMaps, scene: Scenes, flipped: bool, found: Found | None
 ) -> dict[str, torch.Tensor]:
     framed, device = in_frame(scene, flipped), maps.levels[0].device
     true_boxes = torch.from_numpy(framed.boxes).to(device)
-    added = true_boxes if views.training else true_boxes[:0]  # the only way from ground truth into detections
-    if not views.detected:
+    added = true_boxes if kind.training else true_boxes[:0]  # the only way from ground truth into detections
+    if not kind.detected:
         view, proposals = {"boxes": true_boxes}, true_boxes
     elif isinstance(extractor, FasterRCNN):
-        detections = extractor.detect(maps, torch.cat([extractor.propose(maps)[0], added]), views.vision.max_detections)
+        detections = extractor.detect(maps, torch.cat([extractor.propose(maps)[0], added]), kind.vision.max_detections)
         view, proposals = {"boxes": detections.boxes, "logits": detections.logits}, detections.proposals
-        if not views.training:
+        if not kind.training:
             view["class_boxes"] = detections.class_boxes
     else:
         assert found is not None
         boxes = clip(found.boxes * np.tile(framed.sizes / scene.sizes, 2), framed.sizes)
         found = found._replace(boxes=mirrored(boxes, framed.sizes[0, 0]) if flipped else boxes)
-        view = _proposals(found, added, views.vision.max_detections)
+        view = _proposals(found, added, kind.vision.max_detections)
         proposals = view["boxes"]
-    if views.detected and views.training:
+    if kind.detected and kind.training:
         view["assigned"] = torch.from_numpy(assign_labels(proposals.cpu().numpy(), framed.boxes, framed.labels))
     appearance = extractor.describe(maps, view["boxes"])
-    if isinstance(extractor, FasterRCNN) and not views.detected:
+    if isinstance(extractor, FasterRCNN) and not kind.detected:
         view["logits"] = extractor.classify(appearance)
-    if views.appearance:
+    if kind.appearance:
         view["appearance"] = appearance.half()
     return view
 

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sgg.data.frame import resized
-from sgg.errors import InputError
 
 MULTIPLE = 32  # of an input's padded sides
 
@@ -105,11 +103,3 @@ class Extractor(nn.Module, ABC):
     @abstractmethod
     def describe(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
         """[n, width] the appearance of a lone image's boxes, which are in the model's frame."""
-
-
-def open_image(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as image:
-            return image.convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} cannot be read as an image: {error}") from error

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
+from sgg.data.scenes import MOST_BOXES
 from sgg.files import fingerprint
 from sgg.settings import Settings
 
@@ -19,7 +20,7 @@ class VisionConfig(Settings):
     hf_detector: str | None = None
     box_labels: bool = False  # whether those two know this dataset's classes
     image_size: int = Field(600, ge=32, le=4000)
-    max_detections: PositiveInt = 80
+    max_detections: int = Field(80, gt=0, le=MOST_BOXES)
     flip: bool = True
     half: bool = True  # whether the frozen network computes in float16 on a GPU
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from sgg.data.scenes import Scenes
-from sgg.features.maps import Extractor, Stack, open_image
+from sgg.features.maps import Extractor, Stack
 from sgg.features.pooling import Pooler
 from sgg.features.settings import VisionConfig
 
@@ -17,12 +17,12 @@ class Sight:
     extractor: Extractor
     vision: VisionConfig
     scenes: Scenes
-    file_of: Callable[[str], Path]
+    image_of: Callable[[str, Sequence[float]], Image.Image]  # by name and stated size
 
     def load(self, images: np.ndarray, flipped: np.ndarray) -> list[Stack]:
         """The host's part."""
         pictures = [
-            self.extractor.picture(open_image(self.file_of(name)), size, self.vision.image_size, turned)
+            self.extractor.picture(self.image_of(name, size), size, self.vision.image_size, turned)
             for name, size, turned in zip(self.scenes.names[images], self.scenes.sizes[images], flipped, strict=True)
         ]
         return self.extractor.stacks(pictures)

@@ -9,7 +9,7 @@ import torch
 from sgg.data.batch import Batch
 from sgg.data.frame import in_frame
 from sgg.data.scenes import Scenes
-from sgg.features.cache import StoredViews
+from sgg.features.cache import Stored
 from sgg.features.probe import Probe
 from sgg.features.sight import Sight
 
@@ -19,7 +19,7 @@ class Views:
     scenes: Scenes  # with usable boxes only
     mode: str
     training: bool
-    stored: StoredViews | None = None
+    stored: Stored | None = None
     probe: Probe | None = None
     sight: Sight | None = None  # with live features
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
+from sgg.data.statistics import Counts
 from sgg.methods.distributions import Distributions
 
 FREQUENCY_FLOOR = 1e-8
@@ -23,7 +24,15 @@ class CAModule(nn.Module):
     log_pairs: Tensor
     log_predicates: Tensor
 
-    def __init__(self, distributions: Distributions, *, width: int, heads: int, feed_forward: int, dropout: float):
+    def __init__(
+        self,
+        distributions: Distributions,
+        *,
+        width: int = 128,
+        heads: int = 4,
+        feed_forward: int = 256,
+        dropout: float = 0.1,
+    ):
         super().__init__()
         for name, frequencies in distributions._asdict().items():
             self.register_buffer(f"log_{name}", torch.tensor(frequencies).clamp(min=FREQUENCY_FLOOR).log().float())
@@ -35,6 +44,11 @@ class CAModule(nn.Module):
         nn.init.ones_(self.read_out.bias)
         self._table: Tensor | None = None
         self.register_load_state_dict_post_hook(_forget_table)
+
+    @classmethod
+    def of(cls, counts: Counts, *, alpha: float = 0.7, beta: float = 0.4, **sizes: Any) -> Self:
+        """With Rules 1 and 2, if the counts have word vectors."""
+        return cls(Distributions.of(counts).with_rules(counts.word_vectors, alpha, beta), **sizes)
 
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:
         class_pairs = classes[:, 0] * len(self.log_objects) + classes[:, 1]

@@ -23,7 +23,9 @@ class Distributions(NamedTuple):
             predicates / max(predicates.sum(), 1),
         )
 
-    def with_rules(self, word_vectors: np.ndarray, alpha: float = 0.7, beta: float = 0.4) -> Self:
+    def with_rules(self, word_vectors: np.ndarray | None, alpha: float, beta: float) -> Self:
+        if word_vectors is None:
+            return self
         return self._replace(pairs=infer_pairs(self.pairs, similarity(word_vectors, alpha), beta))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgg.data.statistics import Counts
 from sgg.methods.objective import Objective
 
 ENVIRONMENTS = ("normal", "balanced", "over_balanced")
@@ -22,7 +23,7 @@ def rarity(counts: np.ndarray) -> np.ndarray:
 
 
 class EICR(Objective):
-    """`counts` [P + 1] are the training examples of each predicate, and `curriculum_steps` is the paper's T.
+    """`curriculum_steps` is the paper's T.
 
     For ablations, only some `environments` may count, and only those in `scheduled` follow the curriculum.
     """
@@ -32,7 +33,7 @@ class EICR(Objective):
 
     def __init__(
         self,
-        counts: np.ndarray,
+        counts: Counts,
         *,
         lambda_max: float = 0.9,
         curriculum_steps: int,
@@ -43,7 +44,7 @@ class EICR(Objective):
         super().__init__()
         self.lambda_max, self.curriculum_steps, self.irm_weight = lambda_max, curriculum_steps, irm_weight
         self.environments, self.scheduled = environments, scheduled
-        ratios = rarity(counts)
+        ratios = rarity(counts.predicates)
         ratios[0] *= BACKGROUND_BOOST
         self.register_buffer("rates", torch.tensor(ratios.clip(FLOOR, 1), dtype=torch.float32))
         self.register_buffer("weights", torch.tensor(ratios.clip(FLOOR), dtype=torch.float32))

@@ -1,10 +1,10 @@
-"""The two classic cures for a long tail, which EICR is compared with. `counts` [P + 1] are each class's examples."""
+"""The two classic cures for a long tail, which EICR is compared with."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from sgg.data.statistics import Counts
 from sgg.methods.eicr import FLOOR, rarity
 from sgg.methods.objective import Objective
 
@@ -14,9 +14,11 @@ class Reweighting(Objective):
 
     weights: Tensor
 
-    def __init__(self, counts: np.ndarray, *, beta: float = 0.9999) -> None:
+    def __init__(self, counts: Counts, *, beta: float = 0.9999) -> None:
         super().__init__()
-        self.register_buffer("weights", torch.tensor((1 - beta) / (1 - beta ** counts.clip(1)), dtype=torch.float32))
+        self.register_buffer(
+            "weights", torch.tensor((1 - beta) / (1 - beta ** counts.predicates.clip(1)), dtype=torch.float32)
+        )
 
     def forward(self, logits: Tensor, targets: Tensor, draws: Tensor, step: int) -> dict[str, Tensor]:
         return {"reweighted": cross_entropy(logits, targets, self.weights.to(logits.dtype))}
@@ -27,10 +29,12 @@ class Resampling(Objective):
 
     rates: Tensor  # the chance to join that sample, in which a class is then as frequent as it is rare in the data
 
-    def __init__(self, counts: np.ndarray, *, steps: int) -> None:
+    def __init__(self, counts: Counts, *, steps: int) -> None:
         super().__init__()
         self.steps = steps
-        self.register_buffer("rates", torch.tensor((rarity(counts) ** 2).clip(FLOOR, 1), dtype=torch.float32))
+        self.register_buffer(
+            "rates", torch.tensor((rarity(counts.predicates) ** 2).clip(FLOOR, 1), dtype=torch.float32)
+        )
 
     def forward(self, logits: Tensor, targets: Tensor, draws: Tensor, step: int) -> dict[str, Tensor]:
         losses, kept = cross_entropy(logits, targets, reduction="none"), draws <= self.rates[targets]

@@ -11,7 +11,12 @@ from sgg.data.statistics import Counts
 
 
 class Rule(nn.Module, ABC):
+    """A user's own is made as `Class(counts, **decision_options)`."""
+
     ceiling = math.inf  # no score is higher. With a finite one, pairs of unlikely objects are skipped.
+
+    def __init__(self, counts: Counts | None = None) -> None:
+        super().__init__()
 
     @abstractmethod
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:

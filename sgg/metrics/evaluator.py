@@ -11,7 +11,6 @@ from sgg.metrics.matching import MISSED, candidates
 from sgg.metrics.open_images import OpenImages
 from sgg.metrics.ranking import TOP, Predictions
 from sgg.metrics.recall import recalls
-from sgg.metrics.relation_nms import suppressed
 
 PROBABILITIES_AT_ONCE = 1 << 21
 
@@ -34,17 +33,8 @@ class Evaluator:
     `num_predicates` leaves out background, and `zero_shot` marks each of the split's relations.
     """
 
-    def __init__(
-        self,
-        truth: Scenes,
-        num_predicates: int,
-        zero_shot: np.ndarray,
-        *,
-        open_images: bool = False,
-        relation_nms: bool = False,
-    ) -> None:
+    def __init__(self, truth: Scenes, num_predicates: int, zero_shot: np.ndarray, *, open_images: bool = False) -> None:
         self._truth, self._num_predicates, self._zero_shot = truth, num_predicates, zero_shot
-        self._relation_nms = relation_nms
         self._ranks = {
             name: np.full(len(truth.relations), MISSED, np.uint8) for name in ("constrained", "unconstrained")
         }
@@ -53,7 +43,6 @@ class Evaluator:
     def add(self, predictions: Predictions) -> None:
         if not len(predictions.pairs):
             return
-        predictions = suppressed(predictions) if self._relation_nms else predictions
         truth = self._truth.take(predictions.images)
         rows, _ = ragged.select(self._truth.relation_offsets, predictions.images)
         for name, ranking in zip(self._ranks, (predictions.constrained(), predictions.unconstrained()), strict=True):

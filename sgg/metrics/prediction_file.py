@@ -1,4 +1,4 @@
-"""Scoring anyone's predictions on a test split, from a file with one JSON object for each image."""
+"""Predictions as a file with one JSON object for each image: scoring anyone's, and writing ours."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -7,15 +7,17 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, TypeAdapter
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from sgg import ragged
 from sgg.boxes import clip
 from sgg.data.scenes import Dataset, Scenes
 from sgg.data.schema import Box, Index, checked
-from sgg.errors import InputError, nearest
+from sgg.errors import InputError, nearest, some
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
 from sgg.metrics.ranking import Predictions
+from sgg.metrics.relation_nms import suppressed
 from sgg.metrics.zero_shot import zero_shot_mask
 
 BOX_SLACK = 2  # pixels by which a given box may be off, after a resize and back
@@ -54,27 +56,36 @@ def score_file(
 ) -> tuple[Summary, list[str]]:
     """The scores, and the names of the test images that the file lacks, which score 0."""
     test, num_predicates = dataset.test, len(dataset.predicates) - 1
-    evaluator = Evaluator(
-        test,
-        num_predicates,
-        zero_shot_mask(dataset, test, zero_shot),
-        open_images=open_images,
-        relation_nms=relation_nms,
-    )
+    evaluator = Evaluator(test, num_predicates, zero_shot_mask(dataset, test, zero_shot), open_images=open_images)
     absent = np.ones(len(test), bool)
     waiting: list[Prediction] = []
     cost = 0
     for prediction in _read(path, dataset, mode):
         if cost > PROBABILITIES_AT_ONCE:
-            evaluator.add(_join(waiting))
+            evaluator.add(_join(waiting, relation_nms))
             waiting, cost = [], 0
         absent[prediction.image] = False
         waiting.append(prediction)
         cost += int(batch_cost(len(prediction.pairs), num_predicates))
     if not waiting:
         raise InputError(f"{path} holds no prediction for any test image.")
-    evaluator.add(_join(waiting))
+    evaluator.add(_join(waiting, relation_nms))
     return evaluator.summary(), test.names[absent].tolist()
+
+
+def absent_notice(absent: list[str]) -> str:
+    return f"Test images without a prediction score 0: {some(absent)}."
+
+
+def lines(predictions: Predictions, names: np.ndarray) -> Iterator[str]:
+    """With only the pairs that reach an image's best triplets. `names` are those of the split's images."""
+    offsets = ragged.offsets_of(predictions.box_counts)
+    for image, start, stop, rows in zip(
+        predictions.images, offsets, offsets[1:], predictions.leading_rows(), strict=False
+    ):
+        line = {name: getattr(predictions, name)[start:stop].tolist() for name in ("boxes", "labels", "scores")}
+        pairs, probabilities = (predictions.pairs[rows] - start).tolist(), predictions.probabilities[rows].tolist()
+        yield to_json({"image": names[image], **line, "pairs": pairs, "predicate_probs": probabilities}).decode() + "\n"
 
 
 def _read(path: Path, dataset: Dataset, mode: str) -> Iterator[Prediction]:
@@ -137,8 +148,9 @@ def _in_mode(prediction: Prediction, split: Scenes, mode: str, where: str) -> Pr
     return prediction._replace(boxes=boxes[match], labels=labels[match], scores=np.ones_like(prediction.scores))
 
 
-def _join(parts: list[Prediction]) -> Predictions:
+def _join(parts: list[Prediction], relation_nms: bool) -> Predictions:
     images, boxes, labels, scores, pairs, probabilities = zip(*parts, strict=True)
     counts = np.array([len(each) for each in boxes])
     rows = [local + first for local, first in zip(pairs, ragged.offsets_of(counts)[:-1], strict=True)]
-    return Predictions(np.array(images), counts, *map(np.concatenate, (boxes, labels, scores, rows, probabilities)))
+    joined = Predictions(np.array(images), counts, *map(np.concatenate, (boxes, labels, scores, rows, probabilities)))
+    return suppressed(joined) if relation_nms else joined

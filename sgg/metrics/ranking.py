@@ -59,6 +59,12 @@ class Predictions:
         ends = self.pairs[rows[chosen[:2]]]
         return Ranking(ends, (predicate + 1) * allowed[chosen], scores[chosen] * allowed[chosen])
 
+    def leading_rows(self) -> list[np.ndarray]:
+        """For each image, the rows of `pairs` that its rankings draw on."""
+        if not len(self.pairs):
+            return [np.zeros(0, np.int64)] * len(self.images)
+        return [rows[filled] for rows, filled in zip(*self._best_pairs, strict=True)]
+
     @cached_property
     def _pair_scores(self) -> np.ndarray:
         return self.scores[self.pairs[:, 0]] * self.scores[self.pairs[:, 1]]

@@ -16,6 +16,8 @@ def suppressed(predictions: Predictions) -> Predictions:
 
     A pair that beats all its open duplicates cannot be affected by any of them, so all such pairs choose at once.
     """
+    if not len(predictions.pairs):
+        return predictions
     scores = predictions.probabilities.copy()
     first, second = _duplicates(predictions)
     while len(first):

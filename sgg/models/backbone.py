@@ -24,13 +24,16 @@ class Context(NamedTuple):
 
 
 class Backbone(nn.Module, ABC):
-    """`word_vectors` [C + 1, width] start the label tables. One that `classifies` labels objects itself."""
+    """`word_vectors` [C + 1, width] start the label tables. One that `classifies` labels objects itself.
 
-    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int, position: nn.Module) -> None:
+    A user's own is made as `Class(word_vectors, visual_width, hidden, classifies=..., **backbone_options)`.
+    """
+
+    def __init__(self, word_vectors: Tensor, visual_width: int, hidden: int, position: nn.Module | None = None) -> None:
         super().__init__()
         self.object_embedding = nn.Embedding.from_pretrained(word_vectors.clone(), freeze=False)
         self.edge_embedding = nn.Embedding.from_pretrained(word_vectors.clone(), freeze=False)
-        self.position = position
+        self.position = position or normalised_position()
         self.object_input_width = visual_width + word_vectors.shape[1] + POSITION_WIDTH
         self.edge_input_width = visual_width + word_vectors.shape[1] + hidden
 

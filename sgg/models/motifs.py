@@ -28,7 +28,7 @@ class Motifs(Backbone):
         back, objects = order.argsort(), rows_of(self.object_input(batch, visual), order)
         context = self.object_encoder(objects, active)
         labels, logits = batch.labels, None
-        if self.decoder:
+        if self.decoder and labels is None:
             taught = None if batch.targets is None else batch.targets[order]
             decoded = self.decoder([*objects, context], active.tolist(), taught)
             logits, labels = (each.index_select(0, back) for each in decoded)

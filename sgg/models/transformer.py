@@ -40,7 +40,7 @@ class Transformer(Backbone):
 
     def forward(self, batch: Batch, visual: Tensor) -> Context:
         context = self.object_encoder(self.object_input(batch, visual), batch)
-        logits = self.classify(context) if self.classify else None
+        logits = self.classify(context) if self.classify and batch.labels is None else None
         labels = batch.labels if logits is None else final_labels(logits, batch)
         assert labels is not None
         edges = self.edge_encoder([visual, context, self.edge_embedding(labels)], batch)

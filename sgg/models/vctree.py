@@ -34,7 +34,7 @@ class VCTree(Backbone):
         objects = rows_of(self.object_input(batch, visual), levels.order)
         context = self.object_encoder(objects, levels)
         labels, logits = batch.labels, None
-        if self.decoder:
+        if self.decoder and labels is None:
             logits = self.decoder([*objects, context], levels).index_select(0, levels.inverse)
             labels = best_foreground(logits)  # as in the reference, late NMS comes only after the predicates
         assert labels is not None

@@ -25,14 +25,20 @@ from sgg.models.pair_head import PairHead
 from sgg.models.relation import RelationModel
 from sgg.models.transformer import Transformer
 from sgg.models.vctree import VCTree
+from sgg.training.own_parts import CheckedRule, own_part
 
 DEFAULT_EMBEDDING = 200
 NORM_WINDOWS = 20
 TIMM_LIVE_CHANNELS = 64
 
 
-def build_model(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> RelationModel:
-    """The logit module is made last, so that with one seed every method starts from the same relation model."""
+def build_model(
+    config: TrialConfig, counts: Statistics, vectors: np.ndarray | None, stored: Counts | None = None
+) -> RelationModel:
+    """The logit module is made last, so that with one seed every method starts from the same relation model.
+
+    A model whose weights are about to be loaded needs only the sizes of `counts`, and its `stored` ones.
+    """
     torch.manual_seed(config.seed)
     sizes = config.model
     features = _features(config, counts.num_classes)
@@ -41,7 +47,7 @@ def build_model(config: TrialConfig, counts: Statistics, vectors: np.ndarray | N
     bias = None
     if sizes.frequency_bias != "none":
         bias = nn.Parameter(torch.tensor(counts.frequency_bias), requires_grad=sizes.frequency_bias == "trained")
-    model = RelationModel(features, backbone, head, bias, _logit_module(config, counts.summary(vectors)))
+    model = RelationModel(features, backbone, head, bias, _logit_module(config, stored or counts.summary(vectors)))
     for module in model.modules():
         # The reference's momentum needs some 20,000 steps to forget its starting statistics. Shorter runs get more.
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.momentum:
@@ -59,6 +65,7 @@ def build_backbone(config: TrialConfig, counts: Statistics, embedding: Tensor, v
         case "transformer":
             sizes = config.model.model_dump(include=set(config.model.TRANSFORMER_ONLY))
             return Transformer(*shared, classifies=classifies, **sizes)
+    return own_part(config, "backbone", Backbone, *shared, classifies=classifies)
 
 
 def build_head(config: TrialConfig, counts: Statistics, pair_width: int) -> PairHead:
@@ -66,19 +73,18 @@ def build_head(config: TrialConfig, counts: Statistics, pair_width: int) -> Pair
     return PairHead(*shape, rectified=config.backbone == "vctree", direct=config.backbone == "transformer")
 
 
-def build_objective(config: TrialConfig, counts: Statistics) -> Objective:
+def build_objective(config: TrialConfig, counts: Counts) -> Objective:
     match config.objective:
         case "cross_entropy":
             return CrossEntropy()
         case "eicr":
             given = config.eicr.model_dump(exclude={"T", "curriculum"})
-            return EICR(
-                counts.predicates, curriculum_steps=config.curriculum_steps, scheduled=config.eicr.scheduled, **given
-            )
+            return EICR(counts, curriculum_steps=config.curriculum_steps, scheduled=config.eicr.scheduled, **given)
         case "reweighting":
-            return Reweighting(counts.predicates, beta=config.reweighting.beta)
+            return Reweighting(counts, beta=config.reweighting.beta)
         case "resampling":
-            return Resampling(counts.predicates, steps=config.train.steps)
+            return Resampling(counts, steps=config.train.steps)
+    return own_part(config, "objective", Objective, counts)
 
 
 def build_rule(config: TrialConfig, counts: Counts) -> Rule:
@@ -91,14 +97,14 @@ def build_rule(config: TrialConfig, counts: Counts) -> Rule:
             return Multiplicative(counts)
         case "bayes":
             return Bayes(counts, **config.bayes.model_dump())
+    return CheckedRule(own_part(config, "decision", Rule, counts), config.decision)
 
 
 def build_distributions(config: TrialConfig, counts: Counts) -> Distributions:
-    settings, distributions = config.camodule, Distributions.of(counts)
-    if not settings.rules:
-        return distributions
-    assert counts.word_vectors is not None, "Inputs.load refuses this"
-    return distributions.with_rules(counts.word_vectors, settings.alpha, settings.beta)
+    settings = config.camodule
+    return Distributions.of(counts).with_rules(
+        counts.word_vectors if settings.rules else None, settings.alpha, settings.beta
+    )
 
 
 def _features(config: TrialConfig, num_classes: int) -> Features:
@@ -126,5 +132,7 @@ def _label_embedding(config: TrialConfig, counts: Statistics, vectors: np.ndarra
 def _logit_module(config: TrialConfig, counts: Counts) -> nn.Module | None:
     if config.logit_module == "none":
         return None
+    if config.logit_module != "camodule":
+        return own_part(config, "logit_module", nn.Module, counts)
     sizes = config.camodule.model_dump(exclude={"rules", "alpha", "beta"})
     return CAModule(build_distributions(config, counts), **sizes)

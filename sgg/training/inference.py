@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from sgg.features.views import Views
 from sgg.files import digest
 from sgg.methods.rules import Plain, Rule
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
+from sgg.metrics.prediction_file import lines
 from sgg.metrics.ranking import Predictions
+from sgg.metrics.relation_nms import suppressed
 from sgg.models.labels import final_labels
 from sgg.models.relation import RelationModel
 from sgg.tensors import is_whole, load_tensors, save_tensors
@@ -39,16 +42,21 @@ def evaluate(
     hardware: Hardware,
     rule: Rule = PLAIN,
     stored: Path | None = None,
+    written: Path | None = None,
 ) -> Summary:
-    """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label."""
-    protocol = settings.model_dump(include={"open_images", "relation_nms"})
-    evaluator, every_pair = Evaluator(truth, model.num_predicates, zero_shot, **protocol), settings.relation_nms
-    correct, started = 0, time.monotonic()
-    with memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair"):
-        for predictions in predict(
-            model, views, hardware, settings.batch_size, every_pair=every_pair, rule=rule, stored=stored
-        ):
+    """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label.
+
+    `stored` is as in `predict`, and `written` a file for the predictions.
+    """
+    evaluator = Evaluator(truth, model.num_predicates, zero_shot, open_images=settings.open_images)
+    correct, started, nms = 0, time.monotonic(), settings.relation_nms
+    advice = memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair")
+    with advice, hardware.team.writing(written) if written else nullcontext() as file:
+        for found in predict(model, views, hardware, settings.batch_size, every_pair=nms, rule=rule, stored=stored):
+            predictions = suppressed(found) if nms else found
             evaluator.add(predictions)
+            if file:
+                file.writelines(lines(predictions, truth.names))
             if views.mode == "sgcls":
                 correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
     evaluator.merge(hardware.team.collect(evaluator.tallies))

@@ -8,7 +8,7 @@ import numpy as np
 from sgg.config import TrialConfig
 from sgg.data.scenes import Dataset
 from sgg.data.statistics import Statistics
-from sgg.data.words import OWN_VECTORS, class_vectors
+from sgg.data.words import OWN_VECTORS, class_vectors, unknown_notice
 from sgg.errors import InputError
 from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
 from sgg.trial import usual_zero_shot_file, word_vectors_file
@@ -35,6 +35,11 @@ class Inputs:
         inputs.require(config.select_by, "train.select_by")
         return inputs
 
+    def notices(self) -> list[str]:
+        if self.word_vectors is None:
+            return ["no word vectors, so label embeddings start at random."]
+        return list(filter(None, [unknown_notice(self.word_vectors, self.dataset.classes)]))
+
     def require(self, metric: str, key: str) -> None:
         """Refuse to choose by a metric that validation cannot give."""
         if "zR" in metric and not self.zero_shot["val"].any():
@@ -46,11 +51,11 @@ def _word_vectors(config: TrialConfig, dataset: Dataset) -> np.ndarray | None:
     if path is None:
         if config.logit_module == "camodule" and config.camodule.rules:
             raise InputError(
-                "CAModule's Rules 1 and 2 need word vectors. Set word_vectors to a GloVe text file, "
+                "CAModule's Rules 1 and 2 need word vectors. Set word_vectors to a GloVe file or to glove.6B.200d, "
                 f"put one named {OWN_VECTORS} in the dataset's folder, or set camodule.rules to false."
             )
         return None
-    vectors = class_vectors(path, dataset.classes)
+    vectors = class_vectors(path, dataset.classes, config.model.embedding)
     if config.model.embedding not in (None, vectors.shape[1]):
         raise InputError(
             f"model.embedding is {config.model.embedding}, but {path} has {vectors.shape[1]} dimensions. "

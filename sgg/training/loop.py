@@ -72,8 +72,8 @@ class Trainer:
         self._lessons = ReadAhead(Feed(config, self.views, hardware).lesson, config.train.steps + 1, hardware.loaders)
         with memory_for("building the model", "model.hidden or model.pair"):
             self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
-        self._forward = hardware.team.parallel(ForwardPass(self.model))
-        self.objective = build_objective(config, inputs.counts).to(hardware.device)
+        self._forward = hardware.team.parallel(ForwardPass(self.model), may_skip=bool(config.code))
+        self.objective = build_objective(config, inputs.counts.summary(inputs.word_vectors)).to(hardware.device)
         self.optimizer = build_optimizer(self.model, config.train)
         self.scaler = hardware.scaler()
         self.progress = Progress()
@@ -175,12 +175,14 @@ class Trainer:
 
     def _state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = prefixed("model", self.model.state_dict()) | prefixed("best", self.best)
+        tensors |= prefixed("objective", self.objective.state_dict())
         for name, parameter in self.model.named_parameters():
             tensors |= prefixed(f"optimizer/{name}", self.optimizer.state.get(parameter, {}))
         return tensors, {"progress": asdict(self.progress), "scaler": self.scaler.state_dict()}
 
     def _restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
         self.model.load_state_dict(under("model", tensors))
+        self.objective.load_state_dict(under("objective", tensors), strict=False)
         for name, parameter in self.model.named_parameters():
             if state := under(f"optimizer/{name}", tensors):
                 self.optimizer.state[parameter] = {key: value.to(parameter.device) for key, value in state.items()}

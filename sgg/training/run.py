@@ -14,10 +14,11 @@ import torch
 
 from sgg import CORE_VERSION
 from sgg.config import TrialConfig
+from sgg.data.words import without_vector
 from sgg.errors import GivenUp
 from sgg.features.cache import Shard
 from sgg.features.extract import extract
-from sgg.files import atomic, has_record, read_record, write_record
+from sgg.files import has_record, link, read_record, write_record
 from sgg.metrics.zero_shot import zero_shot_origin
 from sgg.store import CONFIG, TrialFiles
 from sgg.tensors import prefixed, save_tensors
@@ -99,7 +100,10 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
     hardware.team.by_leader(partial(_save_counts, inputs, files))
     trained = Trained.of_folder(files.folder)
     trying = bool(config.deciding()) and not config.evaluation.test  # as the points of a search over a rule are
-    summaries = trained.score(config, config.scored_splits, hardware, files.logits if trying else None)
+    written = {"test": files.predictions} if config.predictions else {}
+    summaries = trained.score(
+        config, config.scored_splits, hardware, logits=files.logits if trying else None, written=written
+    )
     trial.check_unchanged()
     if not hardware.team.leads:
         return
@@ -121,6 +125,9 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) 
         "caveat": dataset.caveat,
         "images": {split: len(scenes) for split, scenes in dataset.splits.items()},
         "zero_shot": zero_shot_origin(config.scored_splits.get("test")),
+        "without_word_vector": None
+        if inputs.word_vectors is None
+        else without_vector(inputs.word_vectors, dataset.classes),
         "decision": config.decision,
         "relation_nms": config.evaluation.relation_nms,
         **trained.training,
@@ -147,11 +154,7 @@ def _save_own_model(trial: Trial, files: TrialFiles) -> None:
         return
     shutil.rmtree(files.logits, ignore_errors=True)
     for shared in (files.weights, files.statistics):
-        with atomic(folder / shared.name) as partial_copy:
-            try:
-                partial_copy.hardlink_to(shared)
-            except OSError:  # a file system without links
-                shutil.copyfile(shared, partial_copy)
+        link(shared, folder / shared.name)
 
 
 def _note_start(files: TrialFiles, hardware: Hardware, step: int) -> None:

@@ -1,12 +1,18 @@
 """The workers that train one trial together. Most trials have a team of one, for which all this costs nothing."""
 
-from collections.abc import Callable
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from pathlib import Path
+from typing import Any, Self, TextIO, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
+
+from sgg.files import atomic
 
 T = TypeVar("T")
 
@@ -44,6 +50,19 @@ class Team:
         answers: list[Any] = self.collect(action() if self.leads else None)
         return answers[0]
 
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[TextIO]:
+        """Each worker writes its own lines, and the file appears once it has them all."""
+        with atomic(path) if self.leads else nullcontext() as whole:
+            own = whole or path.with_name(f".{uuid.uuid4().hex}.partial")
+            own.parent.mkdir(parents=True, exist_ok=True)
+            with own.open("w", encoding="utf-8") as file:
+                yield file
+            for part in self.collect(own)[1 : self.size if whole else 0]:
+                with own.open("ab") as joined, part.open("rb") as more:
+                    shutil.copyfileobj(more, joined)
+                part.unlink()
+
     def join(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
         """Every worker's rows of each column, in order of rank. Gradients flow back into this worker's rows.
 
@@ -62,9 +81,16 @@ class Team:
             joined[name] = torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
         return joined
 
-    def parallel(self, module: nn.Module) -> nn.Module:
-        """The module, with each backward pass leaving the mean of the workers' gradients."""
-        return module if self.size == 1 else nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+    def parallel(self, module: nn.Module, *, may_skip: bool = False) -> nn.Module:
+        """The module, with each backward pass leaving the mean of the workers' gradients.
+
+        With `may_skip`, a step need not use every parameter, which costs a search through its graph.
+        """
+        if self.size == 1:
+            return module
+        return nn.parallel.DistributedDataParallel(
+            module, gradient_as_bucket_view=True, find_unused_parameters=may_skip
+        )
 
     def follow_leader(self, module: nn.Module) -> None:
         """Take the leader's BatchNorm statistics. The weights are the same everywhere already."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from sgg.config import TrialConfig
+from sgg.config import TrialConfig, own_modules
 from sgg.data.scenes import Scenes
 from sgg.data.statistics import Counts, Statistics
 from sgg.errors import InputError
@@ -20,6 +20,7 @@ from sgg.metrics.evaluator import Summary
 from sgg.metrics.recall import recalls
 from sgg.metrics.zero_shot import zero_shot_mask
 from sgg.models.relation import RelationModel
+from sgg.plugins import Code
 from sgg.store import CONFIG, STATISTICS, WEIGHTS
 from sgg.tensors import load_tensors, under
 from sgg.training import reference
@@ -54,7 +55,7 @@ class Trained:
                     return cls.of_folder(folder)
         if path.is_dir():
             raise InputError(
-                f"{path} is not a trained model's folder. 'sgg report --json' gives each trial's as 'model'."
+                f"{path} is not a trained model's folder. An experiment's are in models/, in its output folder."
             )
         weights, settings = reference.convert(read_checkpoint(path), path)
         given = {"features": "live", "vision": {"detector": path}, "seed": 0, "train": UNTRAINED}
@@ -101,7 +102,7 @@ class Trained:
                 "camodule": config.camodule.model_copy(update={"rules": False}),
             }
         )
-        model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), None)
+        model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), None, self.counts)
         fill(model, self.weights, self.path)
         return model
 
@@ -114,13 +115,22 @@ class Trained:
             )
         return build_rule(config, self.counts)
 
-    def score(
-        self, config: TrialConfig, splits: Mapping[str, Path | None], hardware: Hardware, logits: Path | None = None
-    ) -> dict[str, Summary]:
-        """On the dataset of `config`. Each split comes with its list of zero-shot triplets, or None to derive them.
+    def code(self, settings: Mapping[str, Any], *, trust: bool) -> dict[str, Code]:
+        """That of the parts which these settings name. A model's folder may be anyone's, so new code needs `trust`."""
+        found = {}
+        for module in own_modules(settings):
+            if not (stored := self.settings.get("code", {}).get(module)):
+                raise InputError(f"{self.path} holds no code for {module}. Name that part in an experiment instead.")
+            found[module] = Code.parse(stored | {"module": module, "root": None})
+            if not (trust or found[module].copy_folder.exists()):
+                raise InputError(
+                    f"{self.path} needs the module {module}, which has never run here. Its source is under 'code' in "
+                    f"the model's {CONFIG}. If you trust it, add --trust-code."
+                )
+        return found
 
-        `logits` is a folder in which those of the validation split are kept.
-        """
+    def checked_names(self, config: TrialConfig) -> tuple[list[str], list[str]]:
+        """The vocabulary of the dataset of `config`, which must be its own."""
         dataset, sizes = config.source.load(), self.sizes
         names = list(dataset.classes), list(dataset.predicates)
         if sizes != tuple(map(len, names)) or self.vocabulary not in (None, names):
@@ -128,12 +138,31 @@ class Trained:
                 f"{self.path} was trained on another vocabulary: {sizes[0] - 1} classes and {sizes[1] - 1} predicates, "
                 f"where {config.data} has {len(names[0]) - 1} and {len(names[1]) - 1} or names them differently."
             )
+        return names
+
+    def score(
+        self,
+        config: TrialConfig,
+        splits: Mapping[str, Path | None],
+        hardware: Hardware,
+        *,
+        logits: Path | None = None,
+        written: Mapping[str, Path],
+    ) -> dict[str, Summary]:
+        """On the dataset of `config`. Each split comes with its list of zero-shot triplets, or None to derive them.
+
+        `logits` is a folder in which those of the validation split are kept, and `written` has files for predictions.
+        """
+        self.checked_names(config)
+        dataset = config.source.load()
         model, rule = self.model(config).to(hardware.device), self.rule(config).to(hardware.device)
         summaries = {}
         for split, listed in splits.items():
             truth, views = dataset.splits[split], open_views(config, split, self.cache, hardware.device, self.probe)
             unseen, stored = zero_shot_mask(dataset, truth, listed), logits if split == "val" else None
-            summary = evaluate(model, views, truth, unseen, config.evaluation, hardware, rule, stored)
+            summary = evaluate(
+                model, views, truth, unseen, config.evaluation, hardware, rule, stored, written.get(split)
+            )
             if split == "test" and not listed and (usual := usual_zero_shot_file(config)):
                 other, _ = recalls(truth, model.num_predicates, zero_shot_mask(dataset, truth, usual), summary.ranks)
                 summary.scores.update(

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from sgg.config import TrialConfig
+from sgg.data.pictures import dataset_image
 from sgg.features.cache import StoredViews, ViewSet
 from sgg.features.extract import extract, load_extractor
 from sgg.features.probe import Probe
@@ -30,7 +31,7 @@ def open_views(
     if config.features != "live":
         return views
     extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
-    return replace(views, sight=Sight(extractor, config.vision, scenes, partial(dataset.image_file, split)))
+    return replace(views, sight=Sight(extractor, config.vision, scenes, partial(dataset_image, dataset, split)))
 
 
 def fitted_probe(config: TrialConfig, out: Path, device: torch.device) -> Probe | None:

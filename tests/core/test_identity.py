@@ -57,8 +57,10 @@ def test_every_setting_that_is_used_is_in_the_key():
         "eicr.environments",
         "eicr.curriculum",
     )
-    settings = {key for key in config.dotted_keys() if not key.startswith(elsewhere)}  # test_ablations has those
-    assert set(config.used()) == settings - ignored
+    settings = {
+        key for key in config.dotted_keys() if not key.startswith(elsewhere) and "_options" not in key
+    }  # test_ablations has those
+    assert set(config.used()) == settings - ignored - {"code"}
 
 
 def test_data_counts_by_content_and_not_by_path(tmp_path):

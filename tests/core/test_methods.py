@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from sgg.data.scenes import Scenes
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import Counts, Statistics
 from sgg.methods.camodule import Block, CAModule
 from sgg.methods.distributions import Distributions, infer_pairs, similarity
 from sgg.methods.eicr import EICR
@@ -94,7 +94,7 @@ def test_the_inference_table_is_the_trained_function_and_follows_new_weights(mod
 def eicr(**changes):
     """The median of those that occur is 20. Predicate 5 is absent."""
     counts = np.array([1000, 4000, 32, 8, 4, 0])
-    return EICR(counts, **{"lambda_max": 0.9, "curriculum_steps": 30_000} | changes)
+    return EICR(only_predicates(counts), **{"lambda_max": 0.9, "curriculum_steps": 30_000} | changes)
 
 
 def test_rates_and_weights():
@@ -122,7 +122,7 @@ def test_environments():
 
 def test_the_loss_on_a_worked_example():
     # One pair, in all three environments, with p = (1/4, 3/4) and weight 1. Only the second logit is not 0.
-    objective = EICR(np.array([10, 5]), lambda_max=0.8, curriculum_steps=10)
+    objective = EICR(only_predicates(np.array([10, 5])), lambda_max=0.8, curriculum_steps=10)
     terms = objective(torch.tensor([[0, np.log(3)]]), torch.tensor([1]), torch.tensor([0.3]), step=1)
     risk, penalty = -np.log(3 / 4), ((3 / 4 - 1) * np.log(3)) ** 2
     expected = {"normal": 0.8 * risk, "balanced": risk, "over_balanced": 0.2 * risk, "irm_penalty": 2 * penalty}
@@ -151,3 +151,7 @@ def test_an_empty_environment_adds_nothing():
     terms = eicr()(torch.randn(1, 6), torch.tensor([1]), torch.tensor([0.4]), step=1)
     assert terms["normal"] > 0
     assert terms["balanced"] == terms["over_balanced"] == 0
+
+
+def only_predicates(counts):
+    return Counts(np.ones(2), counts, np.zeros((0, 4), int))

@@ -107,7 +107,7 @@ def batch():
 
 
 def eicr(step=1, **settings):
-    return EICR(COUNTS.predicates, lambda_max=0.8, curriculum_steps=10, **settings)(*batch(), step)
+    return EICR(COUNTS, lambda_max=0.8, curriculum_steps=10, **settings)(*batch(), step)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_reweighting_goes_from_equal_weights_to_inverse_counts():
     logits, targets, draws = batch()
     losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none").numpy()
     for beta, weights in ((0, None), (1 - 1e-9, 1 / COUNTS.predicates[targets])):
-        [loss] = Reweighting(COUNTS.predicates, beta=beta)(logits, targets, draws, 1).values()
+        [loss] = Reweighting(COUNTS, beta=beta)(logits, targets, draws, 1).values()
         assert loss.item() == pytest.approx(np.average(losses, weights=weights), rel=1e-4)
 
 
@@ -145,5 +145,5 @@ def test_resampling_moves_to_a_sample_in_which_the_rare_class_leads():
     logits, targets, draws = batch()
     losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
     kept = draws <= torch.tensor([0.01, (50 / 90) ** 2, 1])[targets]
-    terms = Resampling(COUNTS.predicates, steps=10)(logits, targets, draws, 5)
+    terms = Resampling(COUNTS, steps=10)(logits, targets, draws, 5)
     assert torch.allclose(torch.stack([*terms.values()]), torch.stack([0.75 * losses.mean(), losses[kept].mean() / 4]))

@@ -13,6 +13,7 @@ from torchvision.ops import roi_align
 
 from sgg.data.batch import Batch
 from sgg.data.frame import in_frame
+from sgg.data.pictures import open_image
 from sgg.data.scenes import Scene, Scenes
 from sgg.errors import InputError
 from sgg.features import faster_rcnn
@@ -20,7 +21,7 @@ from sgg.features.checkpoint import fill, read_checkpoint, renamed
 from sgg.features.extract import load_extractor
 from sgg.features.faster_rcnn import FasterRCNN
 from sgg.features.live import LiveFeatures, box_masks
-from sgg.features.maps import FeatureMaps, Stack, open_image
+from sgg.features.maps import FeatureMaps, Stack
 from sgg.features.pooling import Pooler
 from sgg.features.probe import Probe
 from sgg.features.settings import VisionConfig

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.document import flatten
+from sgg.dotted import flatten
 from sgg.training import inference
 from tests.helpers import ROOT, TINY, run_here, sgg, sgg_json, write_experiment
 

@@ -123,7 +123,7 @@ def with_search(**changes):
     ("entries", "message"),
     [
         ({"eicr": {"lamda_max": 0.9}}, "eicr.lamda_max is not a setting. Did you mean 'eicr.lambda_max'?"),
-        ({"alpha": 0.5}, "alpha is not a setting. Did you mean 'camodule.alpha'?"),
+        ({"alpha": 0.5}, "alpha is not a setting. Did you mean 'camodule.alpha' or 'bayes.alpha'?"),
         ({"serach": {}}, "serach is not a setting. Did you mean 'search'?"),
         ({"matrix": {"backbone": "motifs", "seeds": 1}}, "matrix.seeds is not a setting. Did you mean 'matrix.seed'?"),
         ({"matrix": {"backbone": "motif"}}, "matrix.backbone: 'motif' is not a choice. Did you mean 'motifs'?"),
@@ -162,7 +162,7 @@ def with_search(**changes):
         ),
         (with_search(trails=3), "search.s.trails is not a setting. Did you mean 'search.s.trials'?"),
         (with_search(random_starts=4), "trials (4) must exceed random_starts (4)"),
-        (with_search(when={}), "baseline seed 0 does not train with this setting"),
+        (with_search(when={}), "baseline seed 0 does not use this setting"),
         (with_search(metric="test/F@100"), "is not a choice"),
         (with_search(space={"eicr.T": {"low": 2, "high": 8}}), "T is searched as a fraction"),
         (with_search(space={"eicr.T": {"low": 0.5, "high": 0.1}}), "low (0.5) must be below high (0.1)"),
@@ -229,4 +229,9 @@ def test_the_shipped_experiments_search_all_four_settings_past_their_random_star
     shown = sgg_json("plan", ROOT / "experiments" / f"{name}.yaml")
     assert all(search["trials"] >= 2 * search["random_starts"] for search in shown["searches"])
     searched = {key for search in shown["searches"] for key in search["space"]}
-    assert searched == {"camodule.alpha", "camodule.beta", "eicr.lambda_max", "eicr.T"}
+    assert {key for key in searched if not key.startswith("bayes.")} == {
+        "camodule.alpha",
+        "camodule.beta",
+        "eicr.lambda_max",
+        "eicr.T",
+    }

@@ -13,7 +13,7 @@ from orchestrator.manifest import Manifest
 from sgg.data.source import Source
 from sgg.files import read_record
 from tests.conftest import lacking
-from tests.helpers import ROOT, TINY, sgg_json, write_experiment
+from tests.helpers import ROOT, TINY, example, sgg_json, write_experiment
 from tests.processes.hosts import DASHBOARD, RAY, wired_hosts
 from tests.processes.support import LONGER, SGG, command, holder, mlflow_runs, outcomes, starts, wait_for
 
@@ -63,9 +63,10 @@ def test_submit_ships_the_experiment_follows_the_log_and_gives_the_exit_status(h
         folder,
         datasets="coco:data",
         word_vectors="$VECTORS/word_vectors.txt",
-        matrix={"backbone": "motifs", "method": ["baseline", "wild"]},
-        methods={"wild": {"train.lr": 1e30}},
+        matrix={"backbone": "motifs", "method": ["own", "wild"]},
+        methods={"own": {"objective": "my_parts:Focal"}, "wild": {"train.lr": 1e30}},
     )
+    (folder / "my_parts.py").write_text(example("extending.md", "python"))
     out, secret = tmp_path / "out", "hunter2-hunter2"
     result = head.run(
         *(*SGG, "submit", path, "--out", out, "--address", DASHBOARD, "--set", "train.milestones=[3, 4]"),

@@ -5,12 +5,18 @@ import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
+import sysconfig
+import venv
 from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
+from PIL import Image
 
+from sgg import Model
 from sgg.store import TrialFiles
 from tests.helpers import ROOT, eicr_search, sgg_json, write_experiment
 from tests.processes.support import command, free_port, mlflow_runs, start, trial_files, wait_for
@@ -59,6 +65,30 @@ def test_a_reused_worker_gives_what_a_fresh_process_gives(ran, tmp_path):
     assert [entry["metrics"] for entry in logs[0]] == [entry["metrics"] for entry in logs[1]]
 
 
+def test_the_report_and_the_models_are_in_mlflow(ran, tmp_path):
+    _, out = ran
+    runs = {name: id_ for id_, name, _ in mlflow_runs(out / "mlflow.db")}
+    page = out / "mlflow-artifacts" / runs["tiny"] / "artifacts" / "report.html"
+    assert page.read_text() == (out / "report" / "tiny" / "report.html").read_text()
+    Image.new("RGB", (100, 80)).save(tmp_path / "a.png")
+    given = {"image": str(tmp_path / "a.png"), "boxes": [[5, 5, 30, 30], [40, 20, 90, 70]], "labels": [1, 2]}
+    script = "import json, sys, mlflow; model = mlflow.pyfunc.load_model(sys.argv[1])\n"
+    script += "print(json.dumps(model.predict(json.loads(sys.argv[2]))))"
+    line = [
+        sys.executable,
+        "-c",
+        script,
+        f"runs:/{runs['toy motifs predcls baseline seed 0']}/model",
+        json.dumps([given]),
+    ]
+    loaded = subprocess.run(
+        line, cwd=out, env=os.environ | {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}, capture_output=True
+    )
+    assert loaded.returncode == 0, loaded.stderr.decode()
+    ours = Model(out / "models" / "tiny" / "toy-motifs-predcls-baseline-0").predict(**given)
+    assert json.loads(loaded.stdout)[0]["relations"] == ours["relations"] != []
+
+
 def test_the_ui_serves_runs_and_artifacts_on_loopback(ran):
     _, out = ran
     port = free_port()
@@ -102,8 +132,23 @@ def test_a_default_run_talks_to_this_machine_alone(tmp_path):
     assert contacted | listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_the_quickstart(tmp_path):
-    result = command("run", ROOT / "experiments" / "quickstart.yaml", "--out", tmp_path)
+def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
+    """Only the wheel is new: its dependencies are this environment's."""
+    ignored = shutil.ignore_patterns(".*", "*.egg-info", "build", "runs", "tests")
+    source, python = (
+        shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored),
+        tmp_path / "venv/bin/python",
+    )
+    venv.create(tmp_path / "venv", symlinks=True)
+    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", source], check=True)
+    next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("more.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source)
+    options = {"cwd": tmp_path, "capture_output": True, "text": True, "env": os.environ | {"PYTHONPATH": ""}}
+    subprocess.run([python.with_name("sgg"), "init"], check=True, **options)
+    assert len(list(tmp_path.glob("experiments/**/*.yaml"))) == len(list(ROOT.glob("experiments/**/*.yaml")))
+    result = subprocess.run(
+        [python.with_name("sgg"), "run", "experiments/quickstart.yaml", "--out", tmp_path], **options
+    )
     assert result.returncode == 0, result.stderr
     assert "Synthetic" in result.stdout
     assert "features: cached from test_resnet with random weights" in result.stdout

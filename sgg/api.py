@@ -1,0 +1,92 @@
+"""The functions of the Python API; docs/api.md shows them. Bad input raises `InputError`."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from sgg.config import Mode, TrialConfig, own_modules
+from sgg.data.scenes import Dataset
+from sgg.data.source import Source
+from sgg.data.statistics import Counts, Statistics
+from sgg.data.words import class_vectors, located, unknown_notice
+from sgg.dotted import flatten, nest
+from sgg.metrics.prediction_file import absent_notice, score_file
+from sgg.plugins import find_code
+from sgg.presets import METHODS, RECIPES, recipe
+from sgg.settings import names_among
+
+log = logging.getLogger(__name__)
+
+
+class Result(NamedTuple):
+    model: Path  # the folder that `Model` opens
+    val: dict[str, float | None]
+    test: dict[str, float | None] | None  # None if evaluation.test is off
+    predictions: Path | None  # on the test split, if evaluation.predictions is on
+
+
+def load_dataset(name: str) -> Dataset:
+    """By FORMAT:PATH."""
+    return Source.parse(name).load()
+
+
+def training_counts(dataset: Dataset, word_vectors: Path | str | None = None) -> Counts:
+    """What CAModule, EICR and Bayes are made from. `word_vectors` is a file, its zip, or a name to download."""
+    vectors = class_vectors(located(Path(word_vectors)), dataset.classes) if word_vectors else None
+    if vectors is not None and (notice := unknown_notice(vectors, dataset.classes)):
+        log.warning(notice)
+    return Statistics(dataset.train, len(dataset.classes), len(dataset.predicates)).summary(vectors)
+
+
+def train(
+    data: str,
+    out: Path | str,
+    *,
+    backbone: str = "transformer",
+    mode: str = "predcls",
+    method: str = "baseline",
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+) -> Result:
+    """Run or resume one trial in this process, on a GPU if there is one. `settings` are an experiment file's."""
+    import torch
+
+    from sgg.store import TrialFiles
+    from sgg.training.inputs import Inputs
+    from sgg.training.run import run_trial
+    from sgg.trial import Trial, check_images
+
+    [method], source = names_among([method], list(METHODS), "method"), Source.parse(data)
+    given: dict[str, Any] = (
+        METHODS[method] | flatten(settings or {}) | {"backbone": backbone, "mode": mode, "seed": seed}
+    )
+    [name] = names_among([given.pop("recipe", "reference")], RECIPES, "recipe")
+    given["data"] = str(source if source.format == "toy" else Source(source.format, str(source.root.resolve())))
+    given |= {key: located(Path(given[key]), fetch=False) for key in TrialConfig.PATHS if given.get(key)}
+    code = {module: find_code(module, [Path.cwd()]) for module in own_modules(given)}
+    config = TrialConfig.parse(nest(recipe(name, backbone.lower()) | given) | {"code": code})
+    for notice in Inputs.load(config).notices() + check_images(config):
+        log.warning(notice)
+    trial, out = Trial.of(config), Path(out).expanduser().resolve()
+    result = run_trial(trial, out, gpu=torch.cuda.is_available())
+    files = TrialFiles(out, trial.run_key, trial.key)
+    return Result(files.model, result["val"], result.get("test"), files.predictions if config.predictions else None)
+
+
+def score(
+    dataset: Dataset,
+    predictions: Path | str,
+    mode: str,
+    *,
+    zero_shot: Path | None = None,
+    open_images: bool = False,
+    relation_nms: bool = False,
+) -> dict[str, float | None]:
+    """Anyone's predictions on the test split, from a file as `sgg score` reads it."""
+    [mode] = names_among([mode], get_args(Mode), "mode")
+    protocol = {"open_images": open_images, "relation_nms": relation_nms}
+    summary, absent = score_file(dataset, Path(predictions).expanduser(), mode, zero_shot=zero_shot, **protocol)
+    if absent:
+        log.warning(absent_notice(absent))
+    return summary.scores

@@ -1,0 +1,35 @@
+"""What `sgg predict` writes: for each image, its graphs as JSON and as a picture."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sgg.errors import InputError, disk_is_full
+from sgg.files import atomic
+from sgg.prediction.boxes_file import Given
+from sgg.prediction.drawing import draw
+from sgg.prediction.graph import SceneGraph
+from sgg.prediction.model import Model
+
+
+def predict_files(
+    models: Sequence[Model], images: Sequence[Path], boxes: Sequence[Given] | None, out: Path, top: int
+) -> Iterator[tuple[list[SceneGraph], Path]]:
+    """Each image's graphs, one for each model, and their picture. Images of the same name are numbered."""
+    taken: set[str] = set()
+    for number, image in enumerate(images):
+        given = (boxes[number]["boxes"], boxes[number].get("labels")) if boxes else (None, None)
+        graphs = [model.predict(image, *given, top=top) for model in models]
+        stem = image.stem
+        while stem.lower() in taken:
+            stem += f"-{number + 1}"
+        taken.add(stem.lower())
+        try:
+            with atomic(out / f"{stem}.graph.json") as partial:
+                partial.write_text(json.dumps(graphs, indent=2, ensure_ascii=False), "utf-8", "backslashreplace")
+            draw(image, graphs, out / f"{stem}.graph.png")
+        except OSError as error:
+            if disk_is_full(error):
+                raise
+            raise InputError(f"--out {out} cannot be written to: {error.strerror}.") from error
+        yield graphs, out / f"{stem}.graph.png"

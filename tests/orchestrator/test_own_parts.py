@@ -1,0 +1,82 @@
+import shutil
+
+import pytest
+
+from orchestrator.plan import Plan
+from orchestrator.spec import load_spec
+from sgg.training.run import run_trial
+from sgg.trial import Trial
+from tests.helpers import example, run_here, sgg, sgg_json, write_experiment
+
+SCALED = """
+import sgg
+from my_helper import FACTOR
+from torch.nn.functional import cross_entropy
+
+class Scaled(sgg.Objective):
+    def forward(self, logits, targets, draws, step):
+        return {"term": 0 * cross_entropy(logits, targets) + FACTOR}
+"""
+
+
+def own(folder, source=None, backbone="transformer", **method):
+    (folder / "my_parts.py").write_text(source or example("extending.md", "python"))
+    return write_experiment(
+        folder, matrix={"backbone": backbone, "method": ["baseline", "own"]}, methods={"own": method}
+    )
+
+
+def test_an_edit_changes_the_key_and_each_trial_runs_the_text_that_it_was_planned_with(tmp_path):
+    path, trials = own(tmp_path, SCALED, objective="my_parts:Scaled"), []
+    for factor in (3, 4, 3):
+        (tmp_path / "my_helper.py").write_text(f"FACTOR = {factor}\n")
+        trials.append([Trial.of(each.draft.config) for each in Plan(load_spec(path)).trials])
+    baselines, owns = ([trial.key for trial in each] for each in zip(*trials, strict=True))
+    assert len(set(baselines)) == 1 and owns[0] == owns[2] != owns[1]
+    for (_, trial), factor in zip(trials, (3, 4), strict=False):
+        run_trial(trial, tmp_path / "out")
+        assert f'"train/term": {factor}.0' in (tmp_path / "out/trials" / trial.run_key / "metrics.jsonl").read_text()
+
+
+def test_options_can_be_searched_and_a_gain_is_against_the_baseline(tmp_path):
+    path = own(tmp_path, decision="my_parts:FavourRare", decision_options={"power": 0.5})
+    search = "search.s={when: {method: own}, trials: 3, space: {decision_options.power: {low: 0, high: 1}}}"
+    rows = run_here(path, tmp_path / "out", search)
+    assert rows["own", 0]["run_key"] == rows["baseline", 0]["run_key"] and rows["own", 0]["searched"]
+    assert "own     baseline" in sgg("report", tmp_path / "out").stdout
+
+
+def test_a_models_code_runs_elsewhere_only_when_trusted(tmp_path, monkeypatch):
+    rows = run_here(own(tmp_path, backbone="my_parts:NoContext", objective="my_parts:Focal"), tmp_path / "out")
+    model = shutil.copytree(rows["own", 0]["model"], tmp_path / "model")
+    (tmp_path / "my_parts.py").unlink()
+    assert sgg_json("evaluate", model, "toy:60") == rows["own", 0]["test"]
+    monkeypatch.setenv("SGG_CACHE", str(tmp_path / "another machine"))
+    refusal = sgg("evaluate", model, "toy:60")
+    assert refusal.exit_code == 2 and "--trust-code" in refusal.stderr
+    assert sgg_json("evaluate", model, "toy:60", "--trust-code") == rows["own", 0]["test"]
+
+
+@pytest.mark.parametrize(
+    ("source", "method", "message"),
+    [
+        (None, {"objective": "my_part:Focal"}, "There is no my_part.py"),
+        (None, {"objective": "my_parts.py:Focal"}, "module:Class"),
+        (None, {"objective": "my_parts:Fokal"}, "Did you mean 'Focal'"),
+        (None, {"objective": "my_parts:FavourRare"}, "subclass"),
+        (None, {"objective": "my_parts:Focal", "objective_options.gama": 1}, "'gama'"),
+        (None, {"objective": "eicr", "objective_options.gamma": 1}, "has no effect"),
+        (None, {"objective": "os:system"}, "Python keeps the name"),
+        ("def (", {"objective": "my_parts:Focal"}, "my_parts.py, line 1"),
+        ("\nimport nowhere", {"objective": "my_parts:Focal"}, "my_parts.py, line 2: ModuleNotFoundError"),
+    ],
+)
+def test_a_part_that_cannot_work_is_refused_before_any_training(tmp_path, source, method, message):
+    result = sgg("run", own(tmp_path, source, **method), "--out", tmp_path / "out")
+    assert (result.exit_code, message in result.stderr, (tmp_path / "out").exists()) == (2, True, False), result.stderr
+
+
+def test_a_rule_that_gives_logits_fails_and_is_not_ranked(tmp_path):
+    source = "import sgg\nclass Raw(sgg.Rule):\n    def forward(self, logits, classes): return logits\n"
+    rows = run_here(own(tmp_path, source, decision="my_parts:Raw"), tmp_path / "out")
+    assert "from 0 to its ceiling" in rows["own", 0]["error"]
