@@ -55,6 +55,6 @@ search:
     random_starts: 6
     space:
       bayes.gamma: {low: 0.5, high: 0.75} # above this F is flat, and R falls below EICR's
-      bayes.mix: {low: 0.1, high: 0.6}
+      bayes.mix: {low: 0.15, high: 0.4} # above this, and above that beta, zR falls
       bayes.alpha: {low: 0.4, high: 1.0}
-      bayes.beta: {low: 0.2, high: 0.8}
+      bayes.beta: {low: 0.2, high: 0.6}
