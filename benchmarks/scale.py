@@ -16,7 +16,7 @@ import numpy as np
 
 from sgg.config import TrialConfig
 from sgg.dotted import nest
-from sgg.presets import recipe
+from sgg.presets import on_recipe
 from sgg.training.inputs import Inputs
 
 SMALL = {"hidden": 32, "pair": 64, "heads": 4, "feed_forward": 64, "object_layers": 1, "edge_layers": 1}
@@ -69,7 +69,7 @@ if __name__ == "__main__":
             os.environ["SGG_CACHE"] = folder
             _alone(partial(write, Path(folder), count))
             axes = {"data": f"coco:{folder}", "backbone": "transformer", "mode": "predcls", "seed": 0, "model": SMALL}
-            config = TrialConfig.parse(nest(recipe("adamw", "transformer") | axes))
+            config = TrialConfig.parse(nest(on_recipe(axes | {"recipe": "adamw"})))
             stages = {"first load": load, "later load": load, "test": test}
             print(
                 json.dumps({"images": count} | {name: _alone(partial(each, config)) for name, each in stages.items()})

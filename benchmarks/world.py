@@ -17,7 +17,7 @@ from sgg.data import coco
 from sgg.data.scenes import BACKGROUND, Scene
 from sgg.dotted import nest
 from sgg.features.faster_rcnn import FasterRCNN
-from sgg.presets import recipe
+from sgg.presets import on_recipe
 from sgg.tensors import save_tensors
 from sgg.trial import view_sets
 
@@ -71,7 +71,7 @@ class World:
         """The shipped defaults, with its views in the cache."""
         axes = {"data": f"coco:{self.data}", "backbone": backbone, "mode": mode, "seed": 0, "features": features}
         given = {"vision.detector": self.detector, "train.batch_size": BATCH, "camodule.rules": False}
-        config = TrialConfig.parse(nest(recipe("reference", backbone) | axes | given | changes))
+        config = TrialConfig.parse(nest(on_recipe(axes | given | changes)))
         for shard in (shard for views in view_sets(config) for shard in views.shards):
             if not shard.file(self.out).exists():
                 views = shard.views

@@ -21,13 +21,19 @@ class Backlog:
     """Lower tiers go first, and within a tier the longest job. A job waits while its claim or a need is held."""
 
     def __init__(self) -> None:
-        self.running: dict[str, Job] = {}  # by claim
         self.waiting = 0
         self._heaps: dict[Resources, list[_Entry]] = defaultdict(list)
         self._parked: dict[str, list[_Entry]] = defaultdict(list)  # by what they wait for
         self._held: Counter[str] = Counter()
         self._started: dict[str, _Entry] = {}  # by claim
         self._numbers = count()
+
+    @property
+    def running(self) -> dict[str, Job]:
+        """By claim."""
+        return {
+            claim: entry.job for claim, entry in list(self._started.items())
+        }  # a copy: the display's thread asks too
 
     def add(self, job: Job, tier: int, *, needs: Sequence[str] = (), holds: str | None = None) -> None:
         """From now until it ends, the job holds up those that need what it `holds`."""
@@ -43,13 +49,11 @@ class Backlog:
     def start(self, job: Job) -> None:
         """One that `next_up` has just given."""
         self._started[job.claim] = heapq.heappop(self._heaps[job.resources])
-        self.running[job.claim] = job
         self._held[job.claim] += 1
         self.waiting -= 1
 
     def end(self, job: Job, *, again: bool = False) -> None:
         """With `again`, it gets its old place back."""
-        del self.running[job.claim]
         ended = self._started.pop(job.claim)
         if again:
             self._enter(ended)

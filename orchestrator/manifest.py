@@ -88,7 +88,7 @@ class Manifest:
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             for link in filter(Path.is_symlink, list(folder.iterdir())):
-                if link.readlink() != targets.get(link.name):
+                if link.readlink() != targets.get(link.name) and link.readlink().is_relative_to("../../trials"):
                     link.unlink()
             for name, target in targets.items():
                 if not (folder / name).exists():

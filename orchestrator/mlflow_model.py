@@ -1,6 +1,7 @@
 """A trained model as MLflow's pyfunc flavour. It is the model's own folder: nothing is pickled."""
 
 import io
+import math
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -35,7 +36,9 @@ class _Pyfunc:
         rows = model_input.to_dict("records") if hasattr(model_input, "to_dict") else model_input
         graphs = []
         for row in [rows] if isinstance(rows, str | bytes | Path | Mapping) else rows:
-            given: dict[str, Any] = dict(row) if isinstance(row, Mapping) else {"image": row}
+            cells: Mapping[str, Any] = row if isinstance(row, Mapping) else {"image": row}
+            given = {name: cell for name, cell in cells.items() if not (isinstance(cell, float) and math.isnan(cell))}
+            given["top"] = int(given.get("top", 10))  # a DataFrame's column with gaps holds floats
             if isinstance(given.get("image"), bytes):
                 given["image"] = io.BytesIO(given["image"])
             graphs.append(self.model.predict(**given))

@@ -17,7 +17,7 @@ from sgg.dotted import flatten, nest
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.plugins import Code, find_code
-from sgg.presets import RECIPES, recipe
+from sgg.presets import on_recipe
 from sgg.settings import names_among
 from sgg.trial import input_files, missing_inputs
 
@@ -165,7 +165,6 @@ class Plan:
         """Later layers win: the recipe, the file, the method, each override, a search's own, and --set."""
         structure = self.spec.structure
         settings = {**self.spec.settings, **self._particular(cell), **(extra or {}), **self.spec.forced}
-        [name] = names_among([settings.pop("recipe", "reference")], RECIPES, "recipe")
         axes = {
             "data": structure.datasets[cell.dataset],
             "backbone": cell.backbone,
@@ -177,7 +176,7 @@ class Plan:
         for module in (modules := own_modules(settings | axes)):
             self.code[module] = self.code.get(module) or find_code(module, self.spec.folders)
         code = {"code": {module: self.code[module] for module in modules}}
-        return Draft(cell, recipe(name, cell.backbone) | settings | axes | code, _resources(resources, cell))
+        return Draft(cell, on_recipe(settings | axes) | code, _resources(resources, cell))
 
 
 def _check_size(trials: int) -> None:

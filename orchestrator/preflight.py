@@ -37,18 +37,14 @@ def check_annotations(plan: Plan) -> list[str]:
 
 
 def _check_own_parts(configs: list[TrialConfig]) -> None:
-    """Each can be imported, and made with its options."""
     parts = {
-        (config.source, *(str(getattr(config, key)) for key in (*PLUGGABLE, *OPTION_KEYS))): config
+        (config.source, *(str(getattr(config, key)) for key in ("mode", *PLUGGABLE, *OPTION_KEYS))): config
         for config in configs
     }
     for config in parts.values():
-        from sgg.training.build import build_model, build_objective, build_rule
+        from sgg.training.build import check_own_parts
 
-        inputs = Inputs.load(config)
-        build_model(config, inputs.counts, inputs.word_vectors)
-        for build in (build_objective, build_rule):
-            build(config, inputs.counts.summary(inputs.word_vectors))
+        check_own_parts(config)
 
 
 def _check_vision(configs: list[TrialConfig]) -> None:

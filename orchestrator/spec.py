@@ -111,6 +111,10 @@ def _with_sweeps(structure: Structure, forced: Mapping[str, Any]) -> tuple[Struc
     for name, sweep in structure.sweeps.items():
         [origin] = names_among([sweep.method], list(structure.methods), f"sweeps.{name}.method")
         _check_key(sweep.setting, f"sweeps.{name}.setting: ")
+        if sweep.setting == "recipe":
+            raise InputError(
+                f"sweeps.{name}: a recipe cannot be swept. Give each one a method and a baseline of its own."
+            )
         if sweep.setting in forced:
             raise InputError(f"--set {sweep.setting} would flatten sweeps.{name}. Set sweeps.{name}.values instead.")
         for value in sweep.values:
@@ -153,6 +157,7 @@ def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = 
         if key not in RESOURCE_KEYS:
             _check_key(key, where, slots=slots)
         is_path = key in TrialSettings.PATHS and isinstance(value, str) and value not in DOWNLOADS
+        is_path |= key == "vision.hf_detector" and isinstance(value, str) and Path(absolute(value, base)).is_dir()
         layer[key] = absolute(value, base) if is_path else value
     TrialSettings.check_values(nest(layer), where)
     return layer

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from orchestrator.schema import FILE_NAME, experiment_schema
-from sgg.errors import InputError
+from sgg.errors import writing_to
 from sgg.files import atomic
 
 SHIPPED = Path(__file__).with_name("experiments")  # in a checkout, a link to the folder at its top
@@ -23,10 +23,7 @@ def write_starter(folder: Path) -> list[str]:
         if target.exists() and name.suffix == ".yaml":
             lines.append(f"{target} is there already, and stays as it is")
             continue
-        try:
-            with atomic(target) as partial:
-                partial.write_text(text, "utf-8")
-        except OSError as error:
-            raise InputError(f"{target} cannot be written: {error.strerror}.") from error
+        with writing_to(target), atomic(target) as partial:
+            partial.write_text(text, "utf-8")
         lines.append(str(target))
     return lines

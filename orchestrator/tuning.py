@@ -21,6 +21,7 @@ from orchestrator.privacy import redacted
 from orchestrator.progress import Progress
 from orchestrator.storage import appears
 from orchestrator.worker import Job, Outcome, attempt, refresh_gpu
+from sgg.store import TrialFiles
 
 NODES_FRESH_SECONDS = 5
 TOKEN = {"memory": 1}  # for a trial that only starts its workers. If it held a CPU, they might never get one.
@@ -98,6 +99,8 @@ class Feeder(_Stateless, tune.search.Searcher):
         outcome = Outcome("lost", _cause(trial)) if error else pickle.loads(result["outcome"])
         if outcome.kind == "done":
             appears(job.result)
+        elif outcome.kind == "pruned":
+            appears(TrialFiles(self._agenda.out, job.claim, job.task.key).log.path)
         self._progress.finish(job, outcome)
 
     def save(self, checkpoint_path: str) -> None:

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from sgg.config import Mode, TrialConfig, own_modules
+from sgg.data.images import forget_surveys
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
 from sgg.data.statistics import Counts, Statistics
 from sgg.data.words import class_vectors, located, unknown_notice
 from sgg.dotted import flatten, nest
+from sgg.errors import InputError, writing_to
 from sgg.metrics.prediction_file import absent_notice, score_file
 from sgg.plugins import find_code
-from sgg.presets import METHODS, RECIPES, recipe
+from sgg.presets import METHODS, on_recipe
 from sgg.settings import names_among
 
 log = logging.getLogger(__name__)
@@ -53,23 +55,33 @@ def train(
     import torch
 
     from sgg.store import TrialFiles
+    from sgg.training.build import check_own_parts
     from sgg.training.inputs import Inputs
     from sgg.training.run import run_trial
     from sgg.trial import Trial, check_images
 
-    [method], source = names_among([method], list(METHODS), "method"), Source.parse(data)
-    given: dict[str, Any] = (
-        METHODS[method] | flatten(settings or {}) | {"backbone": backbone, "mode": mode, "seed": seed}
+    [method], source, given = (
+        names_among([method], list(METHODS), "method"),
+        Source.parse(data),
+        flatten(settings or {}),
     )
-    [name] = names_among([given.pop("recipe", "reference")], RECIPES, "recipe")
-    given["data"] = str(source if source.format == "toy" else Source(source.format, str(source.root.resolve())))
+    axes = {"backbone": backbone, "mode": mode, "seed": seed}
+    axes["data"] = str(source if source.format == "toy" else Source(source.format, str(source.root.resolve())))
+    for name in given.keys() & {*axes, "method", "code"}:
+        raise InputError(f"{name} is not among the settings. Give it to train() itself.")
     given |= {key: located(Path(given[key]), fetch=False) for key in TrialConfig.PATHS if given.get(key)}
+    given = on_recipe(METHODS[method] | given | axes)
     code = {module: find_code(module, [Path.cwd()]) for module in own_modules(given)}
-    config = TrialConfig.parse(nest(recipe(name, backbone.lower()) | given) | {"code": code})
+    config = TrialConfig.parse(nest(given) | {"code": code})
+    forget_surveys()
     for notice in Inputs.load(config).notices() + check_images(config):
         log.warning(notice)
     trial, out = Trial.of(config), Path(out).expanduser().resolve()
-    result = run_trial(trial, out, gpu=torch.cuda.is_available())
+    with writing_to(out):
+        out.mkdir(parents=True, exist_ok=True)
+    with torch.random.fork_rng():
+        check_own_parts(config)
+        result = run_trial(trial, out, gpu=torch.cuda.is_available())
     files = TrialFiles(out, trial.run_key, trial.key)
     return Result(files.model, result["val"], result.get("test"), files.predictions if config.predictions else None)
 
@@ -79,14 +91,16 @@ def score(
     predictions: Path | str,
     mode: str,
     *,
-    zero_shot: Path | None = None,
+    zero_shot: Path | str | None = None,
     open_images: bool = False,
     relation_nms: bool = False,
 ) -> dict[str, float | None]:
     """Anyone's predictions on the test split, from a file as `sgg score` reads it."""
     [mode] = names_among([mode], get_args(Mode), "mode")
     protocol = {"open_images": open_images, "relation_nms": relation_nms}
-    summary, absent = score_file(dataset, Path(predictions).expanduser(), mode, zero_shot=zero_shot, **protocol)
+    summary, absent = score_file(
+        dataset, Path(predictions).expanduser(), mode, zero_shot=Path(zero_shot) if zero_shot else None, **protocol
+    )
     if absent:
         log.warning(absent_notice(absent))
     return summary.scores

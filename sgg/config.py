@@ -3,6 +3,7 @@
 This module imports no torch, so an experiment is checked and planned at once.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,8 @@ from sgg.data.source import Source
 from sgg.features.settings import VisionConfig
 from sgg.metrics.names import METRICS, OPEN_IMAGES_METRICS
 from sgg.plugins import Code, is_plugin, module_of
-from sgg.settings import Settings, choose, part
+from sgg.presets import SLOTS
+from sgg.settings import OWN_PART, Settings, choose, part
 
 Backbone = Annotated[str, part("motifs", "vctree", "transformer")]
 Mode = Literal["predcls", "sgcls", "sgdet"]
@@ -22,7 +24,7 @@ Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_
 Environment = Literal["normal", "balanced", "over_balanced"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Options = dict[str, JsonValue]  # the keyword arguments of a user's own part
-PLUGGABLE = ("backbone", "logit_module", "objective", "decision")
+PLUGGABLE = ("backbone", *SLOTS)
 
 
 class ModelConfig(Settings):
@@ -266,7 +268,7 @@ class TrialConfig(TrialSettings):
 def own_modules(settings: Mapping[str, Any]) -> list[str]:
     """Those that some settings name parts from."""
     parts = (str(settings.get(slot)).strip() for slot in PLUGGABLE)
-    return list(dict.fromkeys(module_of(name) for name in parts if is_plugin(name)))
+    return list(dict.fromkeys(module_of(name) for name in parts if re.fullmatch(OWN_PART, name)))
 
 
 def _divides(key: str, value: int, parts: int, what: str) -> None:

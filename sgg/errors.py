@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -30,6 +31,17 @@ class GivenUp(Exception):
 def disk_is_full(error: BaseException) -> bool:
     """By its text, since safetensors and Ray wrap the system's error in their own."""
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+
+
+@contextmanager
+def writing_to(place: object) -> Iterator[None]:
+    """A place that the user chose and that cannot be written to is bad input. A full disk is not."""
+    try:
+        yield
+    except OSError as error:
+        if disk_is_full(error):
+            raise
+        raise InputError(f"{place} cannot be written to: {error.strerror}.") from error
 
 
 def nearest(word: object, valid: Iterable[str]) -> str:

@@ -114,10 +114,14 @@ def recall(kind: str, key: Any, work_out: Callable[[], str], *, keep: bool = Tru
     return answer
 
 
-def _hash_all(paths: Sequence[Path | str]) -> str:
+def hashes(paths: Sequence[Path | str]) -> list[str]:
     with ThreadPoolExecutor() as pool:
-        hashes = list(pool.map(_hash, paths))
-    return hashes[0] if len(hashes) == 1 else digest(hashes)
+        return list(pool.map(_hash, paths))
+
+
+def _hash_all(paths: Sequence[Path | str]) -> str:
+    each = hashes(paths)
+    return each[0] if len(each) == 1 else digest(each)
 
 
 def _hash(path: Path | str) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sgg.settings import names_among
+
 SLOTS = ("logit_module", "objective", "decision")
 # The slot that each part with a group of settings fills.
 PARTS = {
@@ -59,6 +61,11 @@ _REFERENCE_TRANSFORMER = {
 RECIPES = list(_RECIPES)
 
 
-def recipe(name: str, backbone: str) -> dict[str, Any]:
-    train = _RECIPES[name] | (_REFERENCE_TRANSFORMER if (name, backbone) == ("reference", "transformer") else {})
-    return {f"train.{key}": value for key, value in train.items()}
+def on_recipe(settings: dict[str, Any]) -> dict[str, Any]:
+    """Flat settings, with their `recipe` replaced by the values that it starts them from."""
+    [name] = names_among([settings.get("recipe", "reference")], RECIPES, "recipe")
+    special = (name, settings["backbone"].lower()) == ("reference", "transformer")
+    train = {
+        f"train.{key}": value for key, value in (_RECIPES[name] | (_REFERENCE_TRANSFORMER if special else {})).items()
+    }
+    return train | {key: value for key, value in settings.items() if key != "recipe"}

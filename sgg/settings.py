@@ -121,7 +121,7 @@ def _tidy(value: Any, annotation: Any) -> Any:
         return choose(value, get_args(annotation))
     if annotation is str and type(value) is int:
         return str(value)
-    if isinstance(value, bool) and _is_number(annotation):
+    if isinstance(value, bool) and _is_number(annotation) and bool not in get_args(annotation):
         raise ValueError(f"must be a number, not {str(value).lower()}.")
     return value
 

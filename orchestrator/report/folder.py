@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import sgg
 from orchestrator.manifest import Manifest
 from orchestrator.report.listing import errors_text, results_text, rows
 from sgg.files import atomic, digest, fingerprint, has_record, read_record, write_record
@@ -32,7 +33,8 @@ def write_report(manifest: Manifest, out: Path, against: str | None = None) -> s
     """Bring the files up to date, and give the gains as plain text. Other files in the folder are left alone."""
     against = against if any(row.cell.method == against for row in manifest.rows) else None
     folder, described = report_folder(out, manifest.name), rows(manifest, out)
-    code = fingerprint(*sorted(filter(Path.is_file, Path(__file__).parent.iterdir())))
+    sources = *Path(__file__).parent.glob("*.*"), *Path(sgg.__file__).with_name("metrics").glob("*.py")
+    code = fingerprint(*sorted(sources))
     basis = digest([described, [search.record(out) for search in manifest.searches], against, code])
     index = folder / ".index.json"
     earlier = read_record(index) if has_record(index) else {"basis": None, "files": []}

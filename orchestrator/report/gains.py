@@ -25,10 +25,14 @@ def comparisons(entries: list[Entry], against: str | None = None) -> list[Compar
     found, resampler = [], _Resampler()
     for peers in grouped([entry for entry in entries if entry.runs], "dataset", "backbone", "mode").values():
         bases = [each for each in peers if (each.method == against if against else _is_baseline(each.any_run))]
+        bases.sort(key=lambda each: (each.method != "baseline", each.any_run.result["selected_by"] != "R@100"))
         resampler.forget()
-        for entry in (each for each in peers if each not in bases):
-            shared = {base: _shared_seeds(entry, base, same_nms=not against) for base in bases}
-            base = max(filter(shared.get, bases), key=lambda base: len(shared[base]), default=None)
+        for entry in peers:
+            rivals = bases[: bases.index(entry)] if entry in bases else bases
+            shared = {base: _shared_seeds(entry, base, same_nms=not against) for base in rivals}
+            base = max(filter(shared.get, rivals), key=lambda base: len(shared[base]), default=None)
+            if base is None and entry in bases:
+                continue
             if base is None:
                 found.append(Comparison(entry, None, [], {}))
                 continue

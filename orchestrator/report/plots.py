@@ -115,7 +115,7 @@ def _frontier(entries: list[Entry]) -> tuple[Figure, str]:
     shapes = {
         NAMES.get(name, name): {"marker": m, "color": "k", "mfc": "none", "ls": ""} for name, m in markers.items()
     }
-    _legend(figure, {name: {"color": colour, "lw": 4} for name, colour in colours.items()} | shapes)
+    _legend(figure, shapes | {name: {"color": colour, "lw": 4} for name, colour in colours.items()})
     return figure, "Up and to the right is better. Bars are one standard deviation over seeds, and lines are sweeps."
 
 
@@ -138,7 +138,8 @@ def _head_to_tail(entries: list[Entry]) -> tuple[Figure, str]:
         axes.set_xticks(range(len(order)), [f"{names[p]:.24} ({counts[p]:,})" for p in order], rotation=90, fontsize=7)
     axes.set(ylabel="R@100 of the predicate", title=_place(entries[0]), xlim=(-1, len(order)))
     _legend(figure, lines)
-    return figure, "Frequent predicates first, with their examples in this split. Means over backbones and seeds."
+    caption = "Frequent predicates first, with their examples in this split. Means over backbones and seeds."
+    return figure, caption + (f" Only the first {len(lines)} methods are drawn." if len(lines) < len(methods) else "")
 
 
 def _sweep(entries: list[Entry]) -> tuple[Figure, str]:

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 from orchestrator.document import read_yaml
 from orchestrator.report.results import Entry, Run, with_averages
+from sgg.config import TrialConfig
+from sgg.dotted import nest
+from sgg.errors import some
 from sgg.metrics.names import KS
+from sgg.plugins import is_plugin
+from sgg.presets import METHODS, on_recipe
+
+RECIPE_OF = {"CAModule": "reference", "EICR": "eicr"}
 
 
 class Published(NamedTuple):
@@ -19,8 +26,13 @@ class Published(NamedTuple):
 def published(entry: Entry) -> Published | None:
     """For a method of that name, if ours ran on the full dataset."""
     format_ = _full_dataset(entry.any_run) if entry.runs else None
-    row = f"{format_} {entry.backbone} {entry.mode} {entry.method}"
-    sources = [source for source in _file()["sources"] if row in source["rows"]] if format_ else []
+    if not format_:
+        return None
+    method = entry.method
+    if method == "baseline" and len(_departures(entry, "EICR")) < len(_departures(entry, "CAModule")):
+        method = "baseline-eicr-recipe"
+    row = f"{format_} {entry.backbone} {entry.mode} {method}"
+    sources = [source for source in _file()["sources"] if row in source["rows"]]
     if not sources:
         return None
     scores: dict[str, float | None] = {}
@@ -45,7 +57,9 @@ def differences(entry: Entry, theirs: Published, families: set[str]) -> list[str
     run = entry.any_run
     used, nms = run.record["used"], run.result.get("relation_nms", False)
     their_nms = theirs.paper == "EICR" and entry.mode != "sgdet"
+    changed = _departures(entry, theirs.paper)
     found = {
+        f"Ours departs from the paper's settings in {some(changed, 8)}.": bool(changed),
         "Ours is validated on images held out from training; the papers' GQA200 loader validates on test images.": (
             _full_dataset(run) == "gqa200"
         ),
@@ -64,6 +78,19 @@ def differences(entry: Entry, theirs: Published, families: set[str]) -> list[str
         "Ours is the checkpoint that validates best; the reference code tests its last.": theirs.paper == "CAModule",
     }
     return [text for text, holds in found.items() if holds]
+
+
+def _departures(entry: Entry, paper: str) -> list[str]:
+    """The settings that are not the paper's. An ablation's name says how its method differs, so that is not listed."""
+    used = entry.any_run.record["used"]
+    given = {name: used[name] for name in ("backbone", "logit_module", "objective", "seed")}
+    theirs = on_recipe(given | {"recipe": RECIPE_OF[paper], "mode": "predcls", "data": ""})
+    if any(map(is_plugin, map(str, given.values()))):
+        return ["its parts"]
+    expected = TrialConfig.parse(nest(theirs)).used()
+    groups = ("train.", "model.", *(("eicr.", "camodule.") if entry.method in METHODS else ()))
+    keys = (key for key in used if key.startswith(groups) and key not in ("train.select_by", "train.precision"))
+    return [key for key in keys if used[key] != expected.get(key)]
 
 
 def _full_dataset(run: Run) -> str | None:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from orchestrator.report.gains import GAIN_KS, Comparison
 from orchestrator.report.published import differences, published
 from orchestrator.report.results import AVERAGES, Entry, Results, grouped
+from sgg.errors import some
+from sgg.files import read_record
 from sgg.metrics.bootstrap import FAMILIES, Gain
 from sgg.metrics.names import KS
 
@@ -87,7 +89,8 @@ def gain_tables(results: Results, compared: list[Comparison], ks: Sequence[int] 
                 )
             if not all(each.base for each in ours):
                 table.notes.append("Against none: no finished one has the same recipe, model, frequency bias and seed.")
-            table.notes += _caveats([each.entry for each in ours])
+            involved = list(dict.fromkeys(entry for each in ours for entry in (each.base, each.entry) if entry))
+            table.notes += _selection(involved) + _caveats(involved)
             yield table
 
 
@@ -137,9 +140,23 @@ def _basis(entries: list[Entry], families: set[str]) -> list[str]:
     notes = ["One seed." if seeds == [1] else spread]
     notes += [f"Features: {' from '.join(filter(None, [each['features'], each['extractor']]))}." for each in results]
     notes += [f"Zero-shot triplets: {each['zero_shot']}." for each in results if "zR" in families]
+    if "train ms" in families:
+        starts = (read_record(run.files.environment)["starts"][-1] for entry in entries for run in entry.runs.values())
+        notes += [
+            "Device: {device}; threads: {threads}; workers together: {workers}.".format_map(each) for each in starts
+        ]
+        notes.append("A trial is timed once, when it runs. To time other resources or batches, give another --out.")
     if "zpR" in families:
         notes.append("zpR is their share of those that the split has; inferred_pairs, of all that training lacks.")
     return [" ".join(dict.fromkeys(notes))]
+
+
+def _selection(entries: list[Entry]) -> list[str]:
+    methods: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        methods.setdefault(entry.any_run.result["selected_by"], {})[entry.method] = None
+    parts = (f"by {metric} for {some(names, 6)}" for metric, names in methods.items())
+    return [f"A gain includes the choice of checkpoint on validation: {'; '.join(parts)}."] if len(methods) > 1 else []
 
 
 def _caveats(entries: list[Entry]) -> list[str]:

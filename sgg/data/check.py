@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sgg.data.pictures import flaws
+from sgg.data.pictures import copies, flaws
 from sgg.data.scenes import Dataset
 from sgg.errors import some
 
@@ -26,6 +26,8 @@ def check(dataset: Dataset) -> dict[str, Any]:
         )
         for kind, found in zip(kinds, flaws(dataset, split), strict=True):
             problems += [f"{split}: {kind}: {len(found):,}. {first}" for first in found[:1]]
+        if split != "train" and (leaked := copies(dataset, split)):
+            problems.append(f"{split}: images that training has too: {len(leaked):,}. {leaked[0]}")
         if unseen := np.setdiff1d(np.arange(1, len(dataset.predicates)), scenes.relations[:, 2]).tolist():
             problems.append(f"{split}: predicates without an example: {some(dataset.predicates[p] for p in unseen)}")
     return {

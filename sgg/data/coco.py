@@ -84,6 +84,11 @@ def load(root: Path, validation_images: int | None) -> Dataset:
     return replace(dataset, labels_by_id=labels, image_ids=ids, upright=True)
 
 
+def corners(bbox: Box) -> Box:
+    x, y, width, height = bbox
+    return x, y, x + width, y + height
+
+
 def _vocabulary(listed: Mapping[Path, Iterable[Category]]) -> tuple[list[str], dict[int, int]]:
     """The names by index, and the index of each id: its rank among the ids of all splits, after background."""
     names: dict[int, str] = {}
@@ -115,8 +120,7 @@ def _scenes(file: Annotations, path: Path, labels: dict[int, int], predicates: d
         index, boxes, classes, _ = find(images, box["image_id"], row, "annotations.image_id", "the images")
         if index.setdefault(box["id"], len(boxes)) != len(boxes):
             raise InputError(f"{path}: image {box['image_id']!r} has two annotations with id {box['id']!r}.")
-        x, y, width, height = box["bbox"]
-        boxes.append((x, y, x + width, y + height))
+        boxes.append(corners(box["bbox"]))
         classes.append(find(labels, box["category_id"], row, "annotations.category_id", "the foreground categories"))
     for row, link in enumerate(file["rel_annotations"]):
         index, _, _, relations = find(images, link["image_id"], row, "rel_annotations.image_id", "the images")

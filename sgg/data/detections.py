@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from sgg.data.coco import Id
+from sgg.data.coco import Id, corners
 from sgg.data.scenes import Dataset
 from sgg.data.schema import Box, read_as
 from sgg.errors import InputError, some
@@ -60,9 +60,8 @@ def read_detections(path: Path, dataset: Dataset, *, labelled: bool) -> dict[str
             raise InputError(
                 f"{path}: the category_id of entry {row} is no class here. Set vision.box_labels to false."
             )
-        x, y, width, height = result["bbox"]
         for name in names:
-            rows[name].append((x, y, x + width, y + height, result["score"], label))
+            rows[name].append((*corners(result["bbox"]), result["score"], label))
     for split, scenes in dataset.splits.items():
         if len(scenes) and rows.keys().isdisjoint(scenes.names):
             raise InputError(f"{path} has no detection for any {split} image, such as {scenes.names[0]}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sgg.data import coco
 from sgg.data.scenes import Dataset, Scene, Scenes
-from sgg.errors import InputError, some
+from sgg.errors import InputError, some, writing_to
 from sgg.files import atomic
 
 
@@ -16,13 +16,11 @@ def export(dataset: Dataset, root: Path) -> list[Path]:
     if taken := [path for path in paths.values() if path.exists()]:
         raise InputError(f"Nothing was written, since this would replace {some(taken)}. Give another folder.")
     info = {"synthetic": dataset.synthetic, "caveat": dataset.caveat}
-    try:
+    with writing_to(root):
         for split, path in paths.items():
             content = coco.document(_each(dataset.splits[split]), dataset.classes, dataset.predicates)
             with atomic(path) as partial:
                 partial.write_text(json.dumps({"info": info, **content}))
-    except OSError as error:
-        raise InputError(f"{root} cannot be written to: {error.strerror}.") from error
     return list(paths.values())
 
 

@@ -1,14 +1,10 @@
 """The image files of a split: whether all are there and can be used, and a fingerprint of their content."""
 
-import filecmp
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from sgg.data.pictures import flaws, is_plain
-from sgg.data.scenes import Dataset, Scenes
+from sgg.data.pictures import copies, flaws, is_plain
 from sgg.data.source import Source
 from sgg.errors import InputError, some
 from sgg.files import digest, fingerprint, recall
@@ -39,6 +35,11 @@ def survey(source: Source, split: str) -> Survey:
     return _surveys[key][0]
 
 
+def forget_surveys() -> None:
+    """For a process that lives on, in which the user may have changed an image since the last call."""
+    _surveys.clear()
+
+
 def require_images(source: Source, split: str) -> list[str]:
     """Refuse a split with an image that is absent or cannot be used, and give notices about lesser flaws."""
     if absent := survey(source, split).absent:
@@ -50,28 +51,13 @@ def require_images(source: Source, split: str) -> list[str]:
     # The published datasets have a few wrong sizes, and everyone's scores include those images.
     if len(found.misshapen) > (0 if dataset.upright else len(scenes) * WRONG_SIZES):
         raise InputError(f"{_first_of(found.misshapen)} Correct the stated size, or use the image that was annotated.")
-    if split != "train" and dataset.upright:
-        _refuse_copies(dataset, split)
+    if split != "train" and dataset.upright and (leaked := copies(dataset, split)):
+        raise InputError(f"{_first_of(leaked)} Keep an image in one split.")
     return [_first_of(found.misshapen)] if found.misshapen else []
 
 
 def _first_of(sentences: list[str]) -> str:
     return sentences[0] + (f" {len(sentences) - 1:,} more are like it." if len(sentences) > 1 else "")
-
-
-def _refuse_copies(dataset: Dataset, split: str) -> None:
-    """A training image under another name: the same boxes, and the same file."""
-
-    def by_boxes(scenes: Scenes) -> dict[bytes, str]:
-        each = np.split(scenes.boxes, scenes.box_offsets[1:-1])
-        return {np.sort(boxes, axis=0).tobytes(): name for boxes, name in zip(each, scenes.names, strict=False)}
-
-    trained = by_boxes(dataset.train)
-    for boxes, name in by_boxes(dataset.splits[split]).items():
-        if boxes in trained:
-            files = dataset.image_file("train", trained[boxes]), dataset.image_file(split, name)
-            if files[0].is_file() and filecmp.cmp(*files, shallow=False):
-                raise InputError(f"{files[0]} and {files[1]} are the same image. Keep it in one split.")
 
 
 def _content(paths: list[str], upright: bool) -> str:

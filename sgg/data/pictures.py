@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -9,15 +10,21 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from sgg.data.scenes import Dataset
 from sgg.errors import InputError
-from sgg.files import fingerprint, recall
+from sgg.files import fingerprint, hashes, recall
 
 MOST_PIXELS = 150_000_000
 SHAPE_SLACK = 0.02  # by which a resized copy's proportions may differ, besides a pixel's rounding
-QUARTER_TURNS = range(5, 9)  # among EXIF's orientations
+# By EXIF's orientation. Pillow's own function also rewrites the other tags, and fails on a mistyped one.
+TURNS = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
+    )
+)
+QUARTER_TURNS = range(5, 9)
 
 File = Path | str | IO[bytes]
 
@@ -38,7 +45,9 @@ def open_image(file: File, *, upright: bool = True, stated: Sequence[float] | No
 
 def as_rgb(image: Image.Image, *, upright: bool = True) -> Image.Image:
     """What is transparent becomes white."""
-    image = ImageOps.exif_transpose(image) if upright else image
+    if upright and (turn := TURNS.get(_orientation(image))):
+        image = image.transpose(Image.Transpose[turn])
+        image.info.pop("exif")
     if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
@@ -78,6 +87,20 @@ def flaws(dataset: Dataset, split: str) -> Flaws:
     return Flaws(*json.loads(recall("images", [fingerprint(*sizes), sizes, dataset.upright], inspect)))
 
 
+def copies(dataset: Dataset, split: str) -> list[str]:
+    """A sentence for each of a split's files that training has too. One that training repeats is a placeholder."""
+    trained, others = (list(filter(None, dataset.find_images(s, dataset.splits[s].names))) for s in ("train", split))
+
+    def compare() -> str:
+        by_content = defaultdict(list)
+        for path, content in zip(trained, hashes(trained), strict=True):
+            by_content[content].append(path)
+        twins = ((by_content[content], path) for path, content in zip(others, hashes(others), strict=True))
+        return json.dumps([f"{first[0]} and {path} are the same image." for first, path in twins if len(first) == 1])
+
+    return json.loads(recall("images", [fingerprint(*trained), fingerprint(*others), trained, others], compare))
+
+
 def _flaw(path: str, stated: Sequence[float], upright: bool) -> tuple[str | None, str]:
     try:
         with _opened(path) as image:
@@ -86,7 +109,7 @@ def _flaw(path: str, stated: Sequence[float], upright: bool) -> tuple[str | None
         check_image(path)
     except InputError as error:
         return "unreadable", str(error)
-    kind = None if tuple(stated) == size else "rescaled" if _fits(size, stated) else "misshapen"
+    kind = None if tuple(stated) == size else "rescaled" if fits(size, stated) else "misshapen"
     return kind, f"{path} is {size[0]} x {size[1]} pixels, and its annotations state {stated[0]:g} x {stated[1]:g}."
 
 
@@ -113,9 +136,10 @@ def _orientation(image: Image.Image) -> int:
 
 def _is_turned(image: Image.Image, stated: Sequence[float] | None) -> bool:
     if stated is not None and _orientation(image) in QUARTER_TURNS:
-        return _fits(image.size[::-1], stated) or not _fits(image.size, stated)
-    return _orientation(image) in range(2, 9)
+        return fits(image.size[::-1], stated) or not fits(image.size, stated)
+    return _orientation(image) in TURNS
 
 
-def _fits(size: Sequence[float], stated: Sequence[float]) -> bool:
+def fits(size: Sequence[float], stated: Sequence[float]) -> bool:
+    """Whether two sizes have the same proportions."""
     return abs(size[0] * stated[1] / (size[1] * stated[0]) - 1) <= SHAPE_SLACK + 1 / min(*size, *stated)

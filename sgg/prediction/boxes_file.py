@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NotRequired
+from typing import Any, NotRequired
 
-from pydantic import TypeAdapter
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from sgg.boxes import clip, has_area
 from sgg.data import coco
-from sgg.data.schema import Box, checked
+from sgg.data.schema import Box, Side, checked
 from sgg.errors import InputError, nearest
 from sgg.files import read_json
 
 
+@with_config(ConfigDict(extra="forbid"))
 class Given(TypedDict):
     image: NotRequired[str]
     boxes: list[Box]
     labels: NotRequired[list[int | str] | None]
+    size: NotRequired[tuple[Side, Side]]  # of the image that the boxes are on, if that is another copy
 
 
 class _Coco(TypedDict):
@@ -56,11 +60,15 @@ def read_boxes(path: Path, images: Sequence[Path]) -> list[Given]:
 
 def _from_coco(file: _Coco, path: Path) -> list[Given]:
     names = {category["id"]: category["name"].strip() for category in file["categories"]}
-    rows: dict[int | str, tuple[list[Box], list[int | str]]] = {image["id"]: ([], []) for image in file["images"]}
+    entries: dict[int | str, Any] = {
+        image["id"]: Given(image=image["file_name"], size=(image["width"], image["height"]), boxes=[], labels=[])
+        for image in file["images"]
+    }
     for row, annotation in enumerate(file["annotations"]):
-        if annotation["image_id"] not in rows or annotation["category_id"] not in names:
+        if annotation["image_id"] not in entries or annotation["category_id"] not in names:
             raise InputError(f"{path}: annotations[{row}] has an image_id or category_id that the file does not list.")
-        (boxes, labels), (x, y, width, height) = rows[annotation["image_id"]], annotation["bbox"]
-        boxes.append((x, y, x + width, y + height))
-        labels.append(names[annotation["category_id"]])
-    return [Given(image=i["file_name"], boxes=rows[i["id"]][0], labels=rows[i["id"]][1]) for i in file["images"]]
+        entry, box = entries[annotation["image_id"]], coco.corners(annotation["bbox"])
+        if has_area(clip(np.array(box), np.array(entry["size"]))):  # as in training
+            entry["boxes"].append(box)
+            entry["labels"].append(names[annotation["category_id"]])
+    return list(entries.values())

@@ -1,10 +1,11 @@
 """What `sgg predict` writes: for each image, its graphs as JSON and as a picture."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from sgg.errors import InputError, disk_is_full
+from sgg.errors import writing_to
 from sgg.files import atomic
 from sgg.prediction.boxes_file import Given
 from sgg.prediction.drawing import draw
@@ -18,18 +19,14 @@ def predict_files(
     """Each image's graphs, one for each model, and their picture. Images of the same name are numbered."""
     taken: set[str] = set()
     for number, image in enumerate(images):
-        given = (boxes[number]["boxes"], boxes[number].get("labels")) if boxes else (None, None)
-        graphs = [model.predict(image, *given, top=top) for model in models]
+        given: Mapping[str, Any] = boxes[number] if boxes else {}
+        graphs = [model.predict(**{**given, "image": image}, top=top) for model in models]
         stem = image.stem
         while stem.lower() in taken:
             stem += f"-{number + 1}"
         taken.add(stem.lower())
-        try:
+        with writing_to(out):
             with atomic(out / f"{stem}.graph.json") as partial:
                 partial.write_text(json.dumps(graphs, indent=2, ensure_ascii=False), "utf-8", "backslashreplace")
             draw(image, graphs, out / f"{stem}.graph.png")
-        except OSError as error:
-            if disk_is_full(error):
-                raise
-            raise InputError(f"--out {out} cannot be written to: {error.strerror}.") from error
         yield graphs, out / f"{stem}.graph.png"

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from PIL import Image
+from pydantic import TypeAdapter
 
 from sgg.boxes import clip, has_area
 from sgg.config import BayesConfig, TrialConfig
-from sgg.data.images import require_images
-from sgg.data.pictures import File, as_rgb, open_image
+from sgg.data.images import forget_surveys, require_images
+from sgg.data.pictures import File, as_rgb, fits, open_image
 from sgg.data.scenes import MOST_BOXES, Scene, Scenes
+from sgg.data.schema import Box, checked
 from sgg.dotted import flatten, nest
-from sgg.errors import InputError
+from sgg.errors import InputError, writing_to
 from sgg.features.cache import ViewKind
 from sgg.features.extract import BoxSource, hf_box_source, load_extractor, views_of
 from sgg.features.sight import Sight
@@ -65,6 +67,9 @@ class Model:
         self.config = TrialConfig.parse(nest(settings) | {"code": trained.code(settings, trust=trust_code)})
         if own_mode not in (None, self.config.mode):
             raise InputError(f"{path} was trained in {own_mode}, and cannot be scored in {self.config.mode}.")
+        for key in self._changes:
+            if key.startswith(("bayes.", "additive.")) and key not in self.config.deciding():
+                raise InputError(f"{key} has no effect on this model. Also set decision={key.partition('.')[0]}.")
         self._hardware = Hardware.choose(torch.cuda.is_available(), self.config.train.precision)
 
     @cached_property
@@ -78,8 +83,13 @@ class Model:
         if not len(config.source.load().splits.get(split, ())):
             raise InputError(f"{config.data} has no {split} split.")
         if config.features != "none":
+            forget_surveys()
             require_images(config.source, split)
         written = {split: Path(predictions).expanduser()} if predictions else {}
+        for file in written.values():
+            with writing_to(file):  # now, and not after all the work
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.open("a").close()
         with cpu_threads(torch.get_num_threads()):  # for its treatment of tiny numbers, which a trial has too
             return self._trained.score(config, {split: self.zero_shot(split)}, self._hardware, written=written)[split]
 
@@ -93,18 +103,20 @@ class Model:
         boxes: ArrayLike | None = None,
         labels: Sequence[int | str] | None = None,
         *,
+        size: Sequence[float] | None = None,
         top: int = 10,
     ) -> SceneGraph:
         """Its `top` relations. `boxes` [n, 4] are x1, y1, x2, y2 in pixels, and `labels` their classes' names.
 
-        With both it does PredCls, with boxes alone SGCls, and with neither SGDet.
+        With both it does PredCls, with boxes alone SGCls, and with neither SGDet. If the boxes were drawn on a resized
+        copy, `size` is its width and height.
         """
         file = str(image) if isinstance(image, Path | str) else None
         if not 1 <= top <= TOP:
             raise InputError(f"top runs from 1 to {TOP}, not {top}.")
         mode = self._mode_for(boxes, labels)
         picture = as_rgb(image) if isinstance(image, Image.Image) else open_image(image)
-        scene = self._scene(file or "the image", picture.size, boxes, labels)
+        scene = self._scene(file or "the image", picture.size, boxes, labels, size)
         graph = SceneGraph(
             file=file,
             width=picture.width,
@@ -153,15 +165,25 @@ class Model:
             raise InputError(f"{self.path} was trained in {self.config.mode}, so it needs {needs}. Give --boxes FILE.")
         return mode
 
-    def _scene(self, name: str, size: tuple[int, int], boxes: Any, labels: Sequence[int | str] | None) -> Scenes:
-        given = np.asarray([] if boxes is None else boxes, np.float32)
-        if given.size and (given.ndim != 2 or given.shape[1] != 4 or not np.isfinite(given).all()):
-            raise InputError(f"{name}: each box needs four finite numbers: x1, y1, x2, y2.")
+    def _scene(
+        self,
+        name: str,
+        size: tuple[int, int],
+        boxes: Any,
+        labels: Sequence[int | str] | None,
+        stated: Sequence[float] | None,
+    ) -> Scenes:
+        rows = checked(TypeAdapter(list[Box]).validate_python, [] if boxes is None else boxes, f"The boxes of {name}")
+        given = np.array(rows, np.float32).reshape(-1, 4)
+        if stated is not None and not fits(size, stated):
+            raise InputError(
+                f"{name} is {size[0]} x {size[1]} pixels, and its boxes are for {stated[0]:g} x {stated[1]:g}."
+            )
         if len(given) > MOST_BOXES:
             raise InputError(f"{name} has {len(given):,} boxes, and the limit is {MOST_BOXES:,}.")
         if given.size and given.max() <= 1 < min(size):
             raise InputError(f"{name}: the boxes look like fractions of the image. Give them in pixels.")
-        clipped = clip(given.reshape(-1, 4), np.array(size))
+        clipped = clip(given * np.tile(np.divide(size, size if stated is None else stated), 2), np.array(size))
         for row in np.flatnonzero(~has_area(clipped))[:1]:
             raise InputError(
                 f"{name}: box {row}, {given[row].tolist()}, has no area within its {size[0]} x {size[1]} pixels. "
@@ -177,9 +199,12 @@ class Model:
         if not isinstance(given, str) and 1 <= given < len(classes):
             return int(given)
         try:
-            return classes.index(choose(given, classes[1:]), 1)
+            spelt = choose(given, classes[1:])
         except ValueError as error:
             raise InputError(f"{name}: among this model's classes, {error}") from None
+        counts = self._trained.counts  # some tools export an unused placeholder under a real class's name
+        namesakes = (label for label in range(1, len(classes)) if classes[label] == spelt)
+        return max(namesakes, key=lambda label: counts.objects[label] if counts else 0)
 
     def _views(self, picture: Image.Image, scene: Scenes, mode: str) -> Views:
         config, stored, sight = self.config, None, None

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from sgg.config import TrialConfig
 from sgg.data.statistics import Counts, Statistics
+from sgg.data.words import USUAL_WIDTH
+from sgg.errors import InputError
 from sgg.features.base import Features
 from sgg.features.cached import CachedFeatures
 from sgg.features.extract import load_extractor
@@ -25,9 +27,10 @@ from sgg.models.pair_head import PairHead
 from sgg.models.relation import RelationModel
 from sgg.models.transformer import Transformer
 from sgg.models.vctree import VCTree
+from sgg.plugins import described
+from sgg.training.inputs import Inputs
 from sgg.training.own_parts import CheckedRule, own_part
 
-DEFAULT_EMBEDDING = 200
 NORM_WINDOWS = 20
 TIMM_LIVE_CHANNELS = 64
 
@@ -100,6 +103,25 @@ def build_rule(config: TrialConfig, counts: Counts) -> Rule:
     return CheckedRule(own_part(config, "decision", Rule, counts), config.decision)
 
 
+def check_own_parts(config: TrialConfig) -> None:
+    """Make a user's parts once, and try their rule, which would otherwise fail only after all the training."""
+    if not config.code:
+        return
+    inputs = Inputs.load(config)
+    counts = inputs.counts.summary(inputs.word_vectors)
+    build_model(config, inputs.counts, inputs.word_vectors)
+    build_objective(config, counts)
+    rule = build_rule(config, counts)
+    try:
+        rule(torch.linspace(-2, 2, len(counts.predicates)).repeat(3, 1), torch.ones(3, 2, dtype=torch.int64))
+    except InputError:
+        raise
+    except Exception as error:  # it is the user's code, which can raise anything
+        raise InputError(
+            f"{config.decision} fails on sample logits. {described(error, *config.code.values())}"
+        ) from error
+
+
 def build_distributions(config: TrialConfig, counts: Counts) -> Distributions:
     settings = config.camodule
     return Distributions.of(counts).with_rules(
@@ -124,7 +146,7 @@ def _features(config: TrialConfig, num_classes: int) -> Features:
 def _label_embedding(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> Tensor:
     """The word vectors, with N(0, 1) for the classes that have none."""
     if vectors is None:
-        return torch.randn(counts.num_classes, config.model.embedding or DEFAULT_EMBEDDING)
+        return torch.randn(counts.num_classes, config.model.embedding or USUAL_WIDTH)
     known = torch.from_numpy(vectors)
     return torch.where(known.any(dim=1, keepdim=True), known, torch.randn_like(known))
 

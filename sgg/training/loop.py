@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from sgg.config import TrialConfig
 from sgg.data.batch import Batch
-from sgg.errors import GivenUp
+from sgg.errors import GivenUp, InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.models.relation import RelationModel
 from sgg.models.vctree import link_losses
@@ -121,6 +121,8 @@ class Trainer:
             rows = self._forward(batch, pairs, related) | {"targets": targets, "draws": draws}
         rows = team.join({name: column[:0] if idle else column for name, column in rows.items()})
         terms = self.objective(rows.pop("logits"), rows.pop("targets"), rows.pop("draws"), step)
+        for name in terms.keys() & {*rows, "loss", "lr"}:
+            raise InputError(f"{self.config.objective} calls a term '{name}', a name that is taken. Choose another.")
         return terms | {name: losses.mean() for name, losses in rows.items()}
 
     def backward(self, loss: Tensor) -> None:

@@ -40,10 +40,11 @@ def run_trial(
         if not team.by_leader(partial(has_record, files.result)):
             inputs = Inputs.load(trial.config)
             trial.check_unchanged()
-            if not team.by_leader(partial(_tidy, files)):
+            trained_before = team.by_leader(partial(_tidy, files))
+            if not trained_before:
                 _train(trial, inputs, hardware, files, give_up)
             team.by_leader(partial(drop_checkpoints, files))
-            _score(trial, inputs, hardware, files)
+            _score(trial, inputs, hardware, files, trained_before)
         return team.by_leader(partial(read_record, files.result))
 
 
@@ -95,11 +96,11 @@ def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
     save_tensors(files.weights, trainer.best | prefixed("probe", probe), notes)
 
 
-def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles) -> None:
+def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, trained_before: bool) -> None:
     config, dataset = trial.config, inputs.dataset
     hardware.team.by_leader(partial(_save_counts, inputs, files))
     trained = Trained.of_folder(files.folder)
-    trying = bool(config.deciding()) and not config.evaluation.test  # as the points of a search over a rule are
+    trying = trained_before and bool(config.deciding()) and not config.evaluation.test  # a point of a rule's search
     written = {"test": files.predictions} if config.predictions else {}
     summaries = trained.score(
         config, config.scored_splits, hardware, logits=files.logits if trying else None, written=written

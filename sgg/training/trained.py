@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from sgg.config import TrialConfig, own_modules
@@ -67,7 +68,9 @@ class Trained:
         record = read_record(folder / CONFIG)
         home = next((each for each in (folder, folder.parent) if (each / WEIGHTS).exists()), None)
         if home is None:
-            raise InputError(f"{folder} has not finished training.")
+            raise InputError(
+                f"{folder} has no weights. Its training has not ended, or it was copied without the folder above it."
+            )
         weights, notes = load_tensors(home / WEIGHTS)
         outputs = (each for each in folder.parents[1:3] if (each / "trials") in folder.parents)
         stored = load_tensors(home / STATISTICS)[0] if (home / STATISTICS).exists() else {}
@@ -92,7 +95,7 @@ class Trained:
         return Probe(**stored) if (stored := under("probe", self.weights)) else None
 
     def model(self, config: TrialConfig) -> RelationModel:
-        """All that it took from word vectors and training counts is in its weights."""
+        """It needs no dataset: what it took from one is in its weights and its stored counts."""
         if self.detector and self.detector != config.vision.fingerprints(False).get("detector"):
             raise InputError(f"{config.vision.detector} is not the detector that {self.path} was trained on.")
         width = self.weights["backbone.object_embedding.weight"].shape[1]
@@ -102,7 +105,9 @@ class Trained:
                 "camodule": config.camodule.model_copy(update={"rules": False}),
             }
         )
-        model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), None, self.counts)
+        vectors = self.counts.word_vectors if self.counts else None
+        with torch.random.fork_rng():  # building seeds torch, which a caller's own program must not notice
+            model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), vectors, self.counts)
         fill(model, self.weights, self.path)
         return model
 

@@ -1,12 +1,15 @@
+import inspect
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import sgg as api
+from sgg.config import BayesConfig, CAModuleConfig, EICRConfig
 from sgg.data.pictures import open_image
 from sgg.data.source import Source
 from sgg.dotted import flatten
@@ -130,3 +133,38 @@ def test_what_cannot_be_predicted_is_refused(models, tmp_path, mode, boxes, mess
     options = ["--boxes", tmp_path / "boxes.json"] if boxes else []
     result = sgg("predict", models[mode], first_test_image("toy:60")[0], "--out", tmp_path / "out", *options)
     assert (result.exit_code, message in result.stderr, (tmp_path / "out").exists()) == (2, True, False), result.stderr
+
+
+def test_boxes_from_a_coco_file_fit_a_resized_copy(models, tmp_path):
+    image, boxes, _ = first_test_image("toy:60")
+    line = "predict", models["predcls"], tmp_path / image.name, "--boxes", image.with_name("_annotations.coco.json")
+    picture = Image.open(image)
+    picture.resize((2 * picture.width, 2 * picture.height)).save(tmp_path / image.name)
+    [graph] = sgg_json(*line, "--out", tmp_path)
+    assert np.allclose([each["box"] for each in graph["objects"]], 2 * boxes)
+    picture.resize((2 * picture.width, picture.height)).save(tmp_path / image.name)
+    assert "its boxes are for" in sgg(*line, "--out", tmp_path).stderr
+
+
+def test_the_api_ignores_nothing_and_leaves_the_callers_random_numbers_alone(models, tmp_path):
+    image, boxes, labels = first_test_image("toy:60")
+    state = torch.get_rng_state()
+    api.Model(train("toy:60", tmp_path, "predcls").model).predict(image, boxes, labels)
+    assert torch.equal(state, torch.get_rng_state())
+    for call, message in [
+        (lambda: api.train("toy:60", tmp_path, settings={"seed": 3}), "Give it to train"),
+        (lambda: api.Model(models["predcls"], {"bayes.gamma": 1}), "decision=bayes"),
+        (lambda: api.Model(models["predcls"]).predict(image, [[1, 2, 3, 4], [1, 2]], [1, 1]), "The boxes of"),
+        (lambda: api.Model(models["predcls"]).evaluate(predictions=tmp_path), "cannot be written"),
+    ]:
+        with pytest.raises(api.InputError, match=message):
+            call()
+
+
+def test_the_torch_parts_have_the_defaults_of_the_settings():
+    for settings, part in [(BayesConfig, api.Bayes), (EICRConfig, api.EICR), (CAModuleConfig, api.CAModule)]:
+        ours = {
+            name: each.default for name, each in inspect.signature(part).parameters.items() if name != "environments"
+        }
+        shared = settings().model_dump(include=set(ours))
+        assert len(shared) > 1 and shared.items() <= ours.items()

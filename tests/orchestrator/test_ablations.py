@@ -69,6 +69,7 @@ def test_a_rule_is_searched_from_stored_logits_and_its_model_stands_alone(tmp_pa
     path = write_experiment(tmp_path, matrix=matrix, search={"rule": search})
     rows = run_here(path, tmp_path / "out", "model.frequency_bias=none")
     assert [type(rule).__name__ for rule in passes if type(rule).__name__ != "Plain"] == [
+        "Bayes",
         "_Undecided",
         "Bayes",
         "Bayes",

@@ -158,6 +158,10 @@ def test_the_same_image_in_train_and_test(tmp_path, data):
     edit_json(
         annotations(data, "test"), lambda file: [i.update(file_name="copy " + i["file_name"]) for i in file["images"]]
     )
+    edit_json(
+        annotations(data, "test"),
+        lambda file: file.update(annotations=[a | {"bbox": [1, 2, 30, 40]} for a in file["annotations"]]),
+    )
     for path in list(data.glob("test/*.png")):
         path.rename(path.with_name(f"copy {path.name}"))
     assert "are the same image" in refusal(tmp_path, **SEEING)

@@ -17,6 +17,7 @@ class Scaled(sgg.Objective):
     def forward(self, logits, targets, draws, step):
         return {"term": 0 * cross_entropy(logits, targets) + FACTOR}
 """
+RAW = "import sgg\nclass Raw(sgg.Rule):\n    def forward(self, logits, classes): return logits\n"
 
 
 def own(folder, source=None, backbone="transformer", **method):
@@ -67,6 +68,8 @@ def test_a_models_code_runs_elsewhere_only_when_trusted(tmp_path, monkeypatch):
         (None, {"objective": "my_parts:Focal", "objective_options.gama": 1}, "'gama'"),
         (None, {"objective": "eicr", "objective_options.gamma": 1}, "has no effect"),
         (None, {"objective": "os:system"}, "Python keeps the name"),
+        (RAW, {"decision": "my_parts:Raw"}, "from 0 to its ceiling"),
+        (RAW.replace("return logits", "return logits @ classes"), {"decision": "my_parts:Raw"}, "my_parts.py, line 3"),
         ("def (", {"objective": "my_parts:Focal"}, "my_parts.py, line 1"),
         ("\nimport nowhere", {"objective": "my_parts:Focal"}, "my_parts.py, line 2: ModuleNotFoundError"),
     ],
@@ -74,9 +77,3 @@ def test_a_models_code_runs_elsewhere_only_when_trusted(tmp_path, monkeypatch):
 def test_a_part_that_cannot_work_is_refused_before_any_training(tmp_path, source, method, message):
     result = sgg("run", own(tmp_path, source, **method), "--out", tmp_path / "out")
     assert (result.exit_code, message in result.stderr, (tmp_path / "out").exists()) == (2, True, False), result.stderr
-
-
-def test_a_rule_that_gives_logits_fails_and_is_not_ranked(tmp_path):
-    source = "import sgg\nclass Raw(sgg.Rule):\n    def forward(self, logits, classes): return logits\n"
-    rows = run_here(own(tmp_path, source, decision="my_parts:Raw"), tmp_path / "out")
-    assert "from 0 to its ceiling" in rows["own", 0]["error"]

@@ -63,6 +63,7 @@ def test_a_gain_is_only_against_the_baseline_of_its_recipe(finished):
     value, low, high = (float(found["eicr"][f"F@100{part}"]) for part in ("", " low", " high"))
     assert value == pytest.approx(expected, abs=1e-4) and low < value < high
     assert table(out, "gains100", "--against", "bayes")["bayes gamma=0.9"]["Against"] == "bayes"
+    assert "by R@100 for baseline" in found["eicr"]["notes"]
     assert sgg("report", out, "--against", "bayse").exit_code == 2
 
 
@@ -90,6 +91,7 @@ def test_published_numbers_stand_beside_full_datasets_with_their_footnotes(copie
     notes = dict(re.findall(r"\((\w)\) ([^(]+)", theirs["notes"]))
     ours, theirs = (" ".join(notes[mark] for mark in re.findall(r"\b\w\b", row["Method"])) for row in (ours, theirs))
     assert "Second-hand" in theirs and "NMS" in theirs and "features 'none'" in ours and "Second-hand" not in ours
+    assert "departs from the paper's settings in model.hidden" in theirs
     assert "field's list" in next(iter(table(out, "zR").values()))["notes"]
 
 
