@@ -14,9 +14,8 @@ from benchmarks import evaluator, models
 from benchmarks.timing import yardstick
 from benchmarks.world import World
 from orchestrator import privacy
+from sgg.config import BACKBONES
 from sgg.training.device import cpu_threads
-
-BACKBONES = ("motifs", "vctree", "transformer")
 
 
 class Row(NamedTuple):

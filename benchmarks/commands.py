@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.command_line import seconds
 from benchmarks.scale import SMALL, write
-from benchmarks.sweep import seconds
 from benchmarks.world import PREDICATES
 from sgg import ragged
 from sgg.data.source import Source

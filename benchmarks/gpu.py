@@ -10,6 +10,7 @@ import torch
 
 from benchmarks.world import BATCH, World
 from orchestrator import privacy
+from sgg.config import BACKBONES
 from sgg.training.device import Hardware
 from sgg.training.inputs import Inputs
 from sgg.training.loop import Trainer
@@ -31,6 +32,6 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("torch finds no GPU.")
     with TemporaryDirectory() as folder, privacy.environment(SGG_CACHE=folder):
-        world, backbones = World(Path(folder), PHOTO_SIZES), ("motifs", "vctree", "transformer")
+        world, backbones = World(Path(folder), PHOTO_SIZES), BACKBONES
         times = {f"{kind}/{name}": milliseconds(world, name, kind) for kind in ("cached", "live") for name in backbones}
         print(json.dumps({"device": torch.cuda.get_device_name(), **times}, indent=2))

@@ -14,6 +14,7 @@ from benchmarks.models import CPU, step, trainer
 from benchmarks.timing import cpu_seconds
 from benchmarks.world import BATCH, CLASSES, PREDICATES, TRAINING_OBJECTS, World
 from orchestrator import privacy
+from sgg.config import BACKBONES
 from sgg.methods.objective import CrossEntropy, Objective
 from sgg.training.device import cpu_threads
 from sgg.training.inference import evaluate
@@ -53,6 +54,6 @@ def eicr(world: World, backbone: str) -> float:
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, privacy.environment(SGG_CACHE=folder), cpu_threads(1):
-        world, backbones = World(Path(folder)), ("motifs", "vctree", "transformer")
+        world, backbones = World(Path(folder)), BACKBONES
         added = {f"{each.__name__}/{name}": each(world, name) for each in (camodule, eicr) for name in backbones}
         print(json.dumps(added, indent=2))

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.sweep import seconds
+from benchmarks.command_line import seconds
 from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
 from sgg.config import TrialConfig

@@ -1,11 +1,11 @@
 """What each command costs for each trial, in sweeps of trivial trials: `python -m benchmarks.sweep 100 1000`."""
 
 import json
-import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from benchmarks.command_line import seconds
 
 TRIVIAL = {
     "datasets": "toy:20",
@@ -13,12 +13,6 @@ TRIVIAL = {
     "model": {"hidden": 4, "pair": 4, "heads": 1, "feed_forward": 4, "object_layers": 1, "edge_layers": 1},
     "train": {"steps": 1, "warmup_steps": 0, "batch_size": 2},
 }
-
-
-def seconds(*arguments: object) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "orchestrator", *map(str, arguments)], check=True, capture_output=True)
-    return round(time.perf_counter() - started, 2)
 
 
 def measure(trials: int, folder: Path) -> dict[str, float]:

@@ -18,7 +18,8 @@ from sgg.plugins import Code, is_plugin, module_of
 from sgg.presets import SLOTS
 from sgg.settings import OWN_PART, Settings, choose, part
 
-Backbone = Annotated[str, part("motifs", "vctree", "transformer")]
+BACKBONES = ("motifs", "vctree", "transformer")
+Backbone = Annotated[str, part(*BACKBONES)]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
 Environment = Literal["normal", "balanced", "over_balanced"]

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from sgg.errors import InputError
 
 FORMAT = 1
@@ -78,6 +80,16 @@ def has_record(path: Path) -> bool:
 
 def read_record(path: Path) -> dict[str, Any]:
     return unstamp(read_json(path), path)
+
+
+def open_arrays(path: Path, cure: str, framework: str = "numpy") -> Any:
+    """One of our safetensors files, memory-mapped. For NumPy it needs no torch."""
+    try:
+        file = safe_open(path, framework)
+        unstamp(json.loads(file.metadata()["sgg"]), path)
+    except (FileNotFoundError, SafetensorError) as error:
+        raise InputError(f"{path} is damaged or absent ({error}). {cure}") from error
+    return file
 
 
 def digest(value: Any) -> str:

@@ -9,8 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from sgg.errors import InputError
-from sgg.files import atomic, stamp, unstamp
+from sgg.files import atomic, open_arrays, stamp, unstamp
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
@@ -24,12 +23,9 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, 
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safe_open(path, "pt") as file:
-            notes = unstamp(json.loads(file.metadata()["sgg"]), path)
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118 (not a dict)
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Copy it again, or delete it to train its run anew.") from error
+    with open_arrays(path, "Copy it again, or delete it to train its run anew.", "pt") as file:
+        notes = unstamp(json.loads(file.metadata()["sgg"]), path)
+        return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118 (not a dict)
 
 
 def is_whole(path: Path) -> bool:

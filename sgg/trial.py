@@ -109,14 +109,14 @@ def view_set(config: TrialConfig, split: str, *, training: bool = False) -> View
     if config.features == "none" or (config.features, config.mode) == ("live", "predcls"):
         return None
     appearance = config.features == "cached" or bool(config.vision.backbone)
-    return ViewSet(config.source, vision_of(config), split, training, config.mode == "sgdet", appearance)
+    return ViewSet(vision_of(config), training, config.mode == "sgdet", appearance, config.source, split)
 
 
 def probe_set(config: TrialConfig) -> ViewSet | None:
     """The views that the object classifier is fitted on, where one is needed."""
     if config.mode == "predcls" or not config.vision.backbone:
         return None
-    return ViewSet(config.source, config.vision, "train", training=True, detected=False, appearance=True)
+    return ViewSet(config.vision, training=True, detected=False, appearance=True, source=config.source, split="train")
 
 
 def view_sets(config: TrialConfig, *, trained: bool = False) -> list[ViewSet]:

@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from orchestrator.manifest import Manifest
 from orchestrator.structure import Swept
-from sgg.errors import InputError
-from sgg.files import read_record
+from sgg.files import open_arrays, read_record
 from sgg.metrics.bootstrap import Truth
 from sgg.metrics.names import KS
 from sgg.store import TrialFiles
@@ -114,11 +112,5 @@ def with_averages(given: dict[str, float | None]) -> dict[str, float]:
 
 
 def read_arrays(path: Path, *names: str) -> list[np.ndarray]:
-    """Without importing torch."""
-    try:
-        with safe_open(path, "numpy") as file:
-            return [file.get_tensor(name) for name in names]
-    except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"{path} cannot be read ({error}). Delete its folder, and run the experiment again."
-        ) from error
+    with open_arrays(path, "Delete its folder, and run the experiment again.") as file:
+        return [file.get_tensor(name) for name in names]

@@ -14,28 +14,26 @@ evaluation views never share a folder, because detections for training have seen
 from __future__ import annotations
 
 import hashlib
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from sgg import ragged
 from sgg.data.images import survey
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
-from sgg.errors import InputError
 from sgg.features.settings import VisionConfig
-from sgg.files import digest, unstamp
+from sgg.files import digest, open_arrays
 
 VERSION = 1  # part of every key: raise it with any change to what is extracted
 FEWEST_IMAGES_PER_SHARD, MOST_SHARDS = 32, 256
 
 
-class ViewKind(NamedTuple):
+@dataclass(frozen=True)
+class ViewKind:
     vision: VisionConfig
     training: bool
     detected: bool  # or the boxes are given
@@ -57,27 +55,19 @@ class Stored(Protocol):
 
 
 @dataclass(frozen=True)
-class ViewSet:
+class ViewSet(ViewKind):
     """One kind of view of one split."""
 
     source: Source
-    vision: VisionConfig
     split: str
-    training: bool
-    detected: bool
-    appearance: bool
 
     @property
     def dataset(self) -> Dataset:
         return self.source.load()
 
     @property
-    def kind(self) -> ViewKind:
-        return ViewKind(self.vision, self.training, self.detected, self.appearance)
-
-    @property
     def views_per_image(self) -> int:
-        return len(self.kind.flips)
+        return len(self.flips)
 
     @cached_property
     def key(self) -> str:
@@ -138,7 +128,7 @@ class StoredViews:
     """A set whose shards are all extracted. They are memory-mapped, and only the rows that are asked for are read."""
 
     def __init__(self, views: ViewSet, out: Path) -> None:
-        self._files = [_open(shard.file(out)) for shard in views.shards]
+        self._files = [open_arrays(shard.file(out), "Delete it to extract it again.") for shard in views.shards]
         self._offsets = [file.get_tensor("offsets") for file in self._files]
         self.columns = set(self._files[0].keys()) - {"offsets"}
         self.counts = np.concatenate([np.diff(each) for each in self._offsets]).reshape(-1, views.views_per_image)
@@ -150,12 +140,3 @@ class StoredViews:
         places = self._places[images, np.asarray(flipped, np.int64)].tolist()
         rows = [(self._files[shard], slice(*self._offsets[shard][view : view + 2].tolist())) for shard, view in places]
         return {name: np.concatenate([file.get_slice(name)[span] for file, span in rows]) for name in self.columns}
-
-
-def _open(path: Path) -> Any:
-    try:
-        file = safe_open(path, "numpy")
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it to extract it again.") from error
-    unstamp(json.loads(file.metadata()["sgg"]), path)
-    return file

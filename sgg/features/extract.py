@@ -100,7 +100,7 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
         rows = []
         for scene in (scenes.take(np.array([image])) for image in range(len(scenes))):
             image = dataset_image(dataset, views.split, scene.names[0], scene.sizes[0])
-            rows += views_of(views.kind, extractor, image, scene, box_source)
+            rows += views_of(views, extractor, image, scene, box_source)
         columns = {name: torch.cat([row[name].cpu() for row in rows]) for name in rows[0]}
         if not all(column.isfinite().all() for column in columns.values()):
             raise InputError(

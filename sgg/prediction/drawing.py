@@ -54,24 +54,29 @@ def _names(graph: SceneGraph) -> list[str]:
     return names
 
 
-def _tag(axes: Axes, x: float, y: float, text: str, colour: str, **place: str) -> Text:
+def _tag(axes: Axes, x: float, y: float, text: str, colour: str, size: float = 10) -> Text:
     frame = {"boxstyle": "round,pad=0.25", "facecolor": colour, "edgecolor": "#777777", "linewidth": 0.5}
-    return axes.text(x, y, text, {"ha": "center", "va": "center", **place}, bbox=frame, in_layout=False)
+    return axes.text(x, y, text, ha="center", va="center", size=size, bbox=frame, in_layout=False)
 
 
 def _draw_boxes(axes: Axes, picture: Image.Image, graph: SceneGraph, names: Sequence[str]) -> None:
-    axes.imshow(picture, extent=(0, graph["width"], graph["height"], 0))
+    width, height = graph["width"], graph["height"]
+    axes.imshow(picture, extent=(0, width, height, 0))
     axes.set_axis_off()
     related = {end for relation in graph["relations"] for end in (relation["subject"], relation["object"])}
-    taken: list[tuple[float, float]] = []
+    taken: list[tuple[float, float]] = []  # each tag goes to the nearest corner that is free
+    line = max(width, height / 1.2) / 32
     for index in sorted(related) or range(len(names)):
         (x1, y1, x2, y2), colour = graph["objects"][index]["box"], COLOURS[index % len(COLOURS)]
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linewidth=2))
-        x, y, line = min(x1, 0.87 * graph["width"]), y1, max(graph["width"], graph["height"] / 1.2) / 28
-        while any(abs(x - a) < 3.5 * line and abs(y - b) < 0.99 * line for a, b in taken):  # below a tag in the way
-            y += line
+        spots = [(x, y + way * far * line) for far in range(9) for y, way in ((y1, -1), (y2, 1)) for x in (x1, x2)]
+        spots = [(min(max(x, 2 * line), width - 2 * line), min(max(y, line / 2), height - line / 2)) for x, y in spots]
+        free = (s for s in spots if all(abs(s[0] - x) > 3.2 * line or abs(s[1] - y) > 0.95 * line for x, y in taken))
+        x, y = next(free, spots[0])
         taken.append((x, y))
-        _tag(axes, x, y, names[index], colour, ha="left", va="top")
+        axes.plot([x, min(max(x, x1), x2)], [y, min(max(y, y1), y2)], color=colour, linewidth=1.2)
+        _tag(axes, x, y, names[index], colour, size=8)
+    axes.set(xlim=(0, width), ylim=(height, 0))
 
 
 def _draw_graph(axes: Axes, graph: SceneGraph, names: Sequence[str]) -> None:

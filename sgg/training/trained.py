@@ -20,11 +20,11 @@ from sgg.methods.rules import Plain, Rule
 from sgg.metrics.evaluator import Summary
 from sgg.metrics.recall import recalls
 from sgg.metrics.zero_shot import zero_shot_mask
+from sgg.models import reference
 from sgg.models.relation import RelationModel
 from sgg.plugins import Code
 from sgg.store import CONFIG, STATISTICS, WEIGHTS
 from sgg.tensors import load_tensors, under
-from sgg.training import reference
 from sgg.training.build import build_distributions, build_model, build_rule
 from sgg.training.device import Hardware
 from sgg.training.inference import evaluate

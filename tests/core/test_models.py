@@ -17,13 +17,13 @@ from sgg.features.checkpoint import fill
 from sgg.models import decoders
 from sgg.models.decoders import SequenceDecoder, TreeDecoder
 from sgg.models.labels import late_nms
+from sgg.models.reference import convert
 from sgg.models.relation import RelationModel
 from sgg.models.trees import Levels, grow_trees
 from sgg.models.vctree import link_losses
 from sgg.training.build import build_backbone, build_head
 from sgg.training.device import Hardware
 from sgg.training.inference import predict
-from sgg.training.reference import convert
 from tests.helpers import GOLDEN, tiny_config
 
 BACKBONES = ["motifs", "vctree", "transformer"]

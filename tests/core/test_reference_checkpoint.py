@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from sgg.data.scenes import Scene
-from sgg.training.reference import PREFIX
+from sgg.models.reference import PREFIX
 from tests.helpers import GOLDEN, draw_images, sgg, sgg_json, write_coco
 
 

@@ -25,7 +25,7 @@ from sgg.features.maps import FeatureMaps, Stack
 from sgg.features.pooling import Pooler
 from sgg.features.probe import Probe
 from sgg.features.settings import VisionConfig
-from sgg.training import reference
+from sgg.models import reference
 from tests.helpers import GOLDEN
 
 MODELS = GOLDEN / "models"
