@@ -82,6 +82,7 @@ class Model:
         config = self.config.model_copy(update={"data": data or self.config.data})
         if not len(config.source.load().splits.get(split, ())):
             raise InputError(f"{config.data} has no {split} split.")
+        self._trained.checked_names(config)
         if config.features != "none":
             forget_surveys()
             require_images(config.source, split)

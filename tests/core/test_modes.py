@@ -269,7 +269,7 @@ def test_a_model_is_refused_for_another_vocabulary_mode_or_detector(config, out,
             [model, "toy:20", "--set", f"vision.detector={write_detector(tmp_path / 'other.pth', 16)}"],
             "not the detector",
         ),
-        ([out, "toy:20"], "not a training run's folder"),
+        ([out, "toy:20"], "not a trained model's folder"),
     ]:
         result = sgg("evaluate", *arguments)
         assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
