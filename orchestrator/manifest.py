@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from orchestrator.schema import FILE_NAME
 from orchestrator.search import search_file
 from orchestrator.structure import Cell, Swept
 from sgg.errors import InputError
@@ -70,7 +71,8 @@ class Manifest:
 
     @classmethod
     def all_in(cls, out: Path) -> list[Self]:
-        names = sorted(path.stem for path in (out / "experiments").glob("*.json"))
+        records = (out / "experiments").glob("*.json")
+        names = sorted(path.stem for path in records if path.name != FILE_NAME)  # `sgg init` may have written here too
         if not names:
             raise InputError(f"{out} holds no experiment. Give the folder that 'sgg run' had as --out.")
         return [cls.open(out, name) for name in names]

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import sgg
 from orchestrator.manifest import Manifest
+from orchestrator.privacy import environment
 from orchestrator.report.listing import errors_text, results_text, rows
-from sgg.files import atomic, digest, fingerprint, has_record, read_record, write_record
+from sgg.files import atomic, cache_folder, digest, fingerprint, has_record, read_record, write_record
 
 if TYPE_CHECKING:
     from orchestrator.report.results import Results
@@ -61,8 +62,10 @@ def _contents(results: "Results", described: list[dict[str, Any]], against: str 
 
     from orchestrator.report import formats
     from orchestrator.report.gains import comparisons
-    from orchestrator.report.plots import plots
     from orchestrator.report.tables import gain_tables, score_tables
+
+    with environment(MPLCONFIGDIR=str(cache_folder() / "matplotlib")):  # its list of fonts stays out of the user's home
+        from orchestrator.report.plots import plots
 
     compared, scores, drawn = comparisons(results.entries, against), list(score_tables(results)), plots(results)
     main = [table for table in scores if table.name.endswith("-summary")]
