@@ -1,13 +1,18 @@
-PYTHON ?= python3
+# uv finds or fetches the Python that .python-version names. Where uv is absent, any python3 installs a copy here.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 
 .PHONY: setup demo test test-slow lint
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+.uv/bin/uv:
+	python3 -m venv .uv
+	.uv/bin/python -m pip install --quiet uv
+
+.venv/.installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv --quiet --clear .venv
+	$(UV) pip install --quiet --python .venv --compile-bytecode --editable ".[dev]"
 	touch $@
 
 demo: setup

@@ -5,8 +5,6 @@ whatever the number of workers, the order in which they finish, or the number of
 as JSON, and Optuna's study is rebuilt from them for each proposal.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

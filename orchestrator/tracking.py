@@ -1,7 +1,5 @@
 """MLflow as a mirror of the files, with one writer: a process of its own, so that training never waits for it."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

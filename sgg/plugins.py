@@ -13,13 +13,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from sgg.errors import InputError, nearest
 from sgg.files import atomic, cache_folder, digest, fingerprint
 from sgg.settings import Settings
-
-T = TypeVar("T")
 
 NEVER_COPIED = {*sys.stdlib_module_names, "sgg", "orchestrator"}
 
@@ -80,7 +77,7 @@ def find_code(module: str, folders: Sequence[Path]) -> Code:
     return code
 
 
-def load_class(part: str, code: Code | None, base: type[T]) -> type[T]:
+def load_class[T](part: str, code: Code | None, base: type[T]) -> type[T]:
     module_name, _, name = part.partition(":")
     try:
         if code and code.files:

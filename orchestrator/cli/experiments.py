@@ -158,14 +158,14 @@ def _plan(
     changes: list[str] | None,
     data: str | None,
     origin: tuple[Path, Path] | None = None,
-) -> "Plan":
+) -> Plan:
     from orchestrator.plan import Plan
     from orchestrator.spec import load_spec
 
     return Plan(load_spec(experiment.expanduser(), changes or (), data, origin), only or ())
 
 
-def _conclude(agenda: "Agenda") -> None:
+def _conclude(agenda: Agenda) -> None:
     from orchestrator.manifest import Manifest
     from orchestrator.mlflow_store import outside_store
     from orchestrator.report.folder import report_text

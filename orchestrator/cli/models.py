@@ -122,7 +122,7 @@ def score(
     _print_scores(summary, loaded, "test", zero_shot, note, per_predicate, as_json)
 
 
-def _model(path: Path, changes: list[str] | None, options: dict[str, Any], trust_code: bool) -> "Model":
+def _model(path: Path, changes: list[str] | None, options: dict[str, Any], trust_code: bool) -> Model:
     from orchestrator.spec import changed_settings
     from sgg.prediction.model import Model
 
@@ -131,8 +131,8 @@ def _model(path: Path, changes: list[str] | None, options: dict[str, Any], trust
 
 
 def _print_scores(
-    summary: "Summary",
-    dataset: "scenes.Dataset",
+    summary: Summary,
+    dataset: scenes.Dataset,
     split: str,
     listed: Path | None,
     note: str | None,

@@ -57,7 +57,7 @@ def write_report(manifest: Manifest, out: Path, against: str | None = None) -> s
     return gains
 
 
-def _contents(results: "Results", described: list[dict[str, Any]], against: str | None) -> tuple[dict[str, str], str]:
+def _contents(results: Results, described: list[dict[str, Any]], against: str | None) -> tuple[dict[str, str], str]:
     from jinja2 import Environment
 
     from orchestrator.report import formats

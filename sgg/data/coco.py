@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, NotRequired, TypeVar
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import ConfigDict, Field, with_config
-from typing_extensions import TypedDict
 
 from sgg.data.assemble import Part, assemble
 from sgg.data.scenes import BACKGROUND, Dataset, Scene, Scenes
@@ -17,7 +16,6 @@ FILE_NAME = "_annotations.coco.json"
 VALIDATION_FOLDERS = ("val", "valid", "validation")
 BACKGROUND_NAMES = ("background", "bg", "no relation", "none")  # at id 0, in any case, with or without underscores
 
-T = TypeVar("T")
 Id = Annotated[int | str, Field(union_mode="left_to_right")]  # "7" is 7
 
 
@@ -106,7 +104,7 @@ def _vocabulary(listed: Mapping[Path, Iterable[Category]]) -> tuple[list[str], d
 
 
 def _scenes(file: Annotations, path: Path, labels: dict[int, int], predicates: dict[int, int]) -> Scenes:
-    def find(table: Mapping[Any, T], id_: Any, row: int, field: str, among: str) -> T:
+    def find[T](table: Mapping[Any, T], id_: Any, row: int, field: str, among: str) -> T:
         if id_ not in table:
             raise InputError(f"{path}: {field.replace('.', f'[{row}].')} is {id_!r}, which is not among {among}.")
         return table[id_]

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, NamedTuple, NotRequired
+from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from sgg.data.coco import Id, corners
 from sgg.data.scenes import Dataset

@@ -1,9 +1,7 @@
 """GQA200, in the three JSON files of SHA-GCL (Dong et al., 2022)."""
 
 from pathlib import Path
-from typing import Any
-
-from typing_extensions import TypedDict
+from typing import Any, TypedDict
 
 from sgg.data.assemble import Part, assemble
 from sgg.data.scenes import Dataset, Scene, Scenes

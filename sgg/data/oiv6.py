@@ -1,8 +1,7 @@
 """Open Images V6, in the files of PySGG (Li et al., 2021). Its labels and predicates count from 0."""
 
 from pathlib import Path
-
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 from sgg.data.assemble import Part, assemble
 from sgg.data.scenes import BACKGROUND, Dataset, Scene, Scenes

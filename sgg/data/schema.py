@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from sgg.errors import InputError
 from sgg.files import read_json
-
-T = TypeVar("T")
 
 Index = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 Coordinate = Annotated[float, Field(allow_inf_nan=False, gt=-1e9, lt=1e9)]
@@ -17,11 +15,11 @@ Side = Annotated[Coordinate, Field(ge=1)]
 Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
 
-def read_as(shape: type[T], path: Path) -> T:
+def read_as[T](shape: type[T], path: Path) -> T:
     return checked(TypeAdapter(shape).validate_python, read_json(path), str(path))
 
 
-def checked(validate: Callable[[Any], T], value: Any, where: str) -> T:
+def checked[T](validate: Callable[[Any], T], value: Any, where: str) -> T:
     """Validate a value, or name the first place at which it is wrong."""
     try:
         return validate(value)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from sgg import ragged
 from sgg.boxes import intersection

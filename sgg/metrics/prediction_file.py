@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
 from pydantic import Field, TypeAdapter
 from pydantic_core import to_json
-from typing_extensions import TypedDict
 
 from sgg import ragged
 from sgg.boxes import clip

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, with_config
-from typing_extensions import TypedDict
 
 from sgg.boxes import clip, has_area
 from sgg.data import coco

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,10 +15,8 @@ from sgg.errors import InputError
 from sgg.features.views import Views
 from sgg.training.device import Hardware
 
-T = TypeVar("T")
 
-
-class ReadAhead(Generic[T]):
+class ReadAhead[T]:
     """Gives `load(n)`, while so many threads load the numbers after it, short of `end`."""
 
     def __init__(self, load: Callable[[int], T], end: int, threads: int) -> None:

@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TextIO, TypeVar
+from typing import Any, Self, TextIO
 
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
 from sgg.files import atomic
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,14 @@ class Team:
         """This worker's stretch, which is empty if there are too few."""
         return np.array_split(items, self.size)[self.rank]
 
-    def collect(self, value: T) -> list[T]:
+    def collect[T](self, value: T) -> list[T]:
         """Each worker's value."""
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def by_leader(self, action: Callable[[], T]) -> T:
+    def by_leader[T](self, action: Callable[[], T]) -> T:
         """The leader acts while the others wait, and all get its answer."""
         answers: list[Any] = self.collect(action() if self.leads else None)
         return answers[0]

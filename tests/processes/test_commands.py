@@ -140,7 +140,9 @@ def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
         tmp_path / "venv/bin/python",
     )
     venv.create(tmp_path / "venv", symlinks=True)
-    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", source], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "uv", "pip", "install", "--python", python, "-q", "--no-deps", source], check=True
+    )
     next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("more.pth").write_text(sysconfig.get_path("purelib"))
     shutil.rmtree(source)
     options = {"cwd": tmp_path, "capture_output": True, "text": True, "env": os.environ | {"PYTHONPATH": ""}}
