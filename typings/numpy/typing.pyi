@@ -1,0 +1,7 @@
+from typing import Any
+
+from numpy import ndarray
+
+type ArrayLike = Any
+type DTypeLike = Any
+type NDArray[Scalar] = ndarray
