@@ -97,7 +97,7 @@ def draw_images(folder, scenes):
         Image.fromarray(noise).resize(tuple(each.size)).save(folder / each.name)
 
 
-def write_detector(path, num_classes):
+def write_detector(path, num_classes, zipped=True):
     """The small golden detector as the reference saves one, with its 11 classes repeated to fill a vocabulary."""
     weights = load_file(GOLDEN / "models" / "detector.weights.safetensors")
     rows = [0, *(1 + label % 11 for label in range(num_classes - 1))]
@@ -105,7 +105,8 @@ def write_detector(path, num_classes):
         weights[name] = weights[name].unflatten(0, (12, -1))[rows].flatten(0, 1)
     weights["roi_heads.box.predictor.cls_score.bias"] += 3 * torch.arange(num_classes).le(11)  # so that some pass 0.01
     path.parent.mkdir(exist_ok=True)
-    torch.save({"model": {f"module.{name}": value for name, value in weights.items()}, "iteration": 0}, path)
+    saved = {"model": {f"module.{name}": value for name, value in weights.items()}, "iteration": 0}
+    torch.save(saved, path, _use_new_zipfile_serialization=zipped)
     return path
 
 

@@ -12,6 +12,8 @@ from sgg.files import digest, fingerprint, recall
 # A plan asks once for each of its trials, and a split may have 100,000 images.
 FRESH_SECONDS = 300
 WRONG_SIZES = 0.01  # the share of a published split that may have them
+CORRECT_SIZES = "Correct the stated size, or use the image that was annotated."
+VG_SIZES = "Use the image_data.json of Scene-Graph-Benchmark.pytorch: Visual Genome's own has wrong sizes."
 
 
 class Survey(NamedTuple):
@@ -50,7 +52,7 @@ def require_images(source: Source, split: str) -> list[str]:
         raise InputError(_first_of(found.unreadable))
     # The published datasets have a few wrong sizes, and everyone's scores include those images.
     if len(found.misshapen) > (0 if dataset.upright else len(scenes) * WRONG_SIZES):
-        raise InputError(f"{_first_of(found.misshapen)} Correct the stated size, or use the image that was annotated.")
+        raise InputError(f"{_first_of(found.misshapen)} {VG_SIZES if source.format == 'vg150' else CORRECT_SIZES}")
     if split != "train" and dataset.upright and (leaked := copies(dataset, split)):
         raise InputError(f"{_first_of(leaked)} Keep an image in one split.")
     return [_first_of(found.misshapen)] if found.misshapen else []

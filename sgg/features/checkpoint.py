@@ -1,45 +1,26 @@
 """Reading the reference code's checkpoints without running anything in them."""
 
-import pickle
 import re
 from pathlib import Path
-from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from sgg.errors import InputError, some
-
-
-class _Ignored:
-    """Stands in for objects that a saved scheduler may hold."""
-
-    def __init__(self, *arguments: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        pass
-
-
-_HARMLESS = ("logging.getLogger", "numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar")
+from sgg.torch_files import read_state_dict
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
     """Its model's tensors in float32, without the prefix that distributed training adds."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
     try:
-        with torch.serialization.safe_globals([(_Ignored, name) for name in _HARMLESS]):
-            stored: Any = (
-                load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-            )
-        tensors = stored.get("model", stored)
-        return {name.removeprefix("module."): value.float() for name, value in tensors.items()}
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist.") from error
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is not a checkpoint of tensors alone, and pickled code is never run.") from error
-    except Exception as error:  # torch reports a foreign or short file in many ways
+        tensors = load_file(path) if path.suffix == ".safetensors" else read_state_dict(path)
+    except SafetensorError as error:
         raise InputError(f"{path} is not a whole checkpoint. Was its download cut short? ({error!s:.120})") from error
+    return {name.removeprefix("module."): torch.as_tensor(value).float() for name, value in tensors.items()}
 
 
 def renamed(tensors: dict[str, Tensor], rules: dict[str, str]) -> dict[str, Tensor]:

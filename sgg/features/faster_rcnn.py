@@ -65,6 +65,8 @@ class FasterRCNN(Extractor):
             model = cls(tensors)
         except KeyError as error:
             raise InputError(f"{path} is not the reference's Faster R-CNN: it lacks the weights for {error}.") from None
+        if len(tensors.get("mlp.1.weight", ())) == 2 * model.width:
+            raise InputError(f"{path} was trained with ATTRIBUTE_ON, which halves its box features. Use one without.")
         fill(model, tensors, path)
         _fold_norms(model.body)
         return model

@@ -1,7 +1,6 @@
 """Which relations are zero-shot."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -10,6 +9,7 @@ from sgg.data.scenes import Dataset, Scenes, triplet_codes
 from sgg.data.schema import Index, checked
 from sgg.errors import InputError
 from sgg.files import read_json
+from sgg.torch_files import read_array
 
 
 def zero_shot_mask(dataset: Dataset, split: Scenes, listed: Path | None = None) -> np.ndarray:
@@ -26,8 +26,8 @@ def zero_shot_origin(listed: Path | None) -> str:
 
 
 def read_triplets(path: Path, dataset: Dataset) -> np.ndarray:
-    """Rows of (subject label, object label, predicate), from a .json file or from a tensor saved by torch."""
-    rows = read_json(path) if path.suffix.lower() == ".json" else _read_tensor(path)
+    """Rows of (subject label, object label, predicate), from a .json file or from an array saved by torch."""
+    rows = read_json(path) if path.suffix.lower() == ".json" else read_array(path).tolist()
     rows = checked(TypeAdapter(list[tuple[Index, Index, Index]]).validate_python, rows, str(path))
     triplets = np.array(rows, np.int64).reshape(-1, 3)
     highest = len(dataset.classes) - 1, len(dataset.classes) - 1, len(dataset.predicates) - 1
@@ -37,14 +37,3 @@ def read_triplets(path: Path, dataset: Dataset) -> np.ndarray:
             f"run from 1 to {highest} in this dataset."
         )
     return triplets
-
-
-def _read_tensor(path: Path) -> Any:
-    import torch
-
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True).tolist()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except Exception as error:  # torch reports a foreign file in many ways
-        raise InputError(f"{path} is neither a .json file nor a plain tensor saved by torch.") from error

@@ -1,7 +1,5 @@
 """The frozen models and the live features, against the reference's outputs."""
 
-import logging
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +15,7 @@ from sgg.data.pictures import open_image
 from sgg.data.scenes import Scene, Scenes
 from sgg.errors import InputError
 from sgg.features import faster_rcnn
-from sgg.features.checkpoint import fill, read_checkpoint, renamed
+from sgg.features.checkpoint import fill, renamed
 from sgg.features.extract import load_extractor
 from sgg.features.faster_rcnn import FasterRCNN
 from sgg.features.live import LiveFeatures, box_masks
@@ -170,25 +168,6 @@ def test_the_box_mlp_and_the_union_extractor():
     close(features.pairs(batch, None, pairs), joined("out.union"), 1e-4)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_checkpoint_as_the_reference_saves_it(tmp_path, zipped):
-    scheduler = {"best": np.float64(0.6), "logger": logging.getLogger("training")}
-    stored = {"model": {"module.weight": torch.ones(2).half()}, "optimizer": {}, "scheduler": scheduler, "iteration": 5}
-    torch.save(stored, tmp_path / "model.pth", _use_new_zipfile_serialization=zipped)
-    torch.testing.assert_close(read_checkpoint(tmp_path / "model.pth"), {"weight": torch.ones(2)})
-
-
-def test_pickled_code_is_never_run(tmp_path):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    torch.save({"model": {}, "extra": Payload()}, tmp_path / "model.pth")
-    with pytest.raises(InputError, match="pickled code is never run"):
-        read_checkpoint(tmp_path / "model.pth")
-    assert not (tmp_path / "ran").exists()
-
-
 def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
     weights, path = load_file(MODELS / "detector.weights.safetensors"), tmp_path / "model.pth"
     with pytest.raises(InputError, match="detects 11 classes, and this dataset has 150"):
@@ -197,6 +176,10 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
     torch.save({"model": weights}, path)
     with pytest.raises(InputError, match=r"lacks the weights for body\.layer2\.1\.conv1"):
         FasterRCNN.load(path)
+    halved = {f"roi_heads.box.feature_extractor.fc6.{name}": torch.zeros(96, 784) for name in ("weight", "bias")}
+    torch.save({"model": load_file(MODELS / "detector.weights.safetensors") | halved}, tmp_path / "attributes.pth")
+    with pytest.raises(InputError, match="ATTRIBUTE_ON"):
+        FasterRCNN.load(tmp_path / "attributes.pth")
     path.write_bytes(path.read_bytes()[:100_000])
     with pytest.raises(InputError, match="cut short"):
         FasterRCNN.load(path)
