@@ -1,6 +1,7 @@
 """Boxes from a Hugging Face object detector."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,9 @@ class HFDetector:
         transformers.logging.disable_progress_bar()
         try:
             self.processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            self.model = transformers.AutoModelForObjectDetection.from_pretrained(name, trust_remote_code=False)
+            self.model = transformers.AutoModelForObjectDetection.from_pretrained(
+                name, trust_remote_code=False, dtype=torch.float32
+            )
         except (OSError, ValueError) as error:
             raise InputError(f"vision.hf_detector: '{name}' cannot be loaded. {error!s:.300}") from error
         self.model.to(device).eval()
@@ -40,11 +43,20 @@ class HFDetector:
     @torch.no_grad()
     def __call__(self, image: Image.Image, size: np.ndarray, image_size: int) -> Found:
         """Boxes in the frame of `size`, the image's stated width and height."""
-        edges = {"shortest_edge": image_size, "longest_edge": image_size * LONG_SIDE // SHORT_SIDE}
-        options = {"size": edges} if self.processor.size.get("shortest_edge") else {}  # others need their own size
-        inputs = self.processor(images=image, return_tensors="pt", **options).to(self.model.device)
+        inputs = self.processor(images=image, return_tensors="pt", **self._options(image_size)).to(self.model.device)
+        frame = size[::-1].astype(float)
+        if "pixel_mask" in inputs:  # its boxes are fractions of the padded input
+            [mask] = inputs["pixel_mask"]
+            frame *= np.divide(mask.shape, [int(mask[:, 0].sum()), int(mask[0].sum())])
         [found] = self.processor.post_process_object_detection(
-            self.model(**inputs), threshold=LOWEST_SCORE, target_sizes=[size[::-1].tolist()]
+            self.model(**inputs), threshold=LOWEST_SCORE, target_sizes=[frame.tolist()]
         )
         labels = np.array([self.labels.get(index, 0) for index in found["labels"].tolist()], np.int64)
         return Found(found["boxes"].cpu().numpy(), found["scores"].cpu().numpy(), labels)
+
+    def _options(self, image_size: int) -> dict[str, Any]:
+        """DETR and its kin take any size, so they get no padding. Others, such as RT-DETR, keep their own input."""
+        if self.processor.size.get("shortest_edge"):
+            edges = {"shortest_edge": image_size, "longest_edge": image_size * LONG_SIDE // SHORT_SIDE}
+            return {"size": edges, "do_pad": False}
+        return {"do_pad": False} if "shortest_edge" in (type(self.processor).size or ()) else {}
