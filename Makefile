@@ -19,7 +19,7 @@ demo: setup
 	$(BIN)/sgg run experiments/quickstart.yaml --out runs/quickstart
 
 test: setup
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-slow: setup
 	$(BIN)/pytest -m slow

@@ -12,6 +12,7 @@ from benchmarks.world import BATCH, World
 from orchestrator import privacy
 from sgg.config import BACKBONES
 from sgg.training.device import Hardware
+from sgg.training.gpus import has_gpu
 from sgg.training.inputs import Inputs
 from sgg.training.loop import Trainer
 
@@ -29,7 +30,7 @@ def milliseconds(world: World, backbone: str, features: str) -> float:
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
+    if not has_gpu():
         sys.exit("torch finds no GPU.")
     with TemporaryDirectory() as folder, privacy.environment(SGG_CACHE=folder):
         world, backbones = World(Path(folder), PHOTO_SIZES), BACKBONES

@@ -12,6 +12,7 @@ matrix:
   method: [baseline, camodule, eicr, baseline-eicr-recipe]
 
 features: live
+resources: {gpus: 1} # on CPUs the whole table would take years
 recipe: reference
 methods:
   eicr: {recipe: eicr}

@@ -45,6 +45,7 @@ class Capacity:
                 f"Trial {label} does not fit: resources.cpus is {shape.cpus}, resources.gpus is {shape.gpus:g} and "
                 f"resources.workers is {shape.workers}, but there are {self._total('CPU'):g} CPUs and "
                 f"{self._total('GPU'):g} GPUs, and at most {self._most('CPU'):g} and {self._most('GPU'):g} on one node."
+                + (" To compute on CPUs, set resources.gpus to 0." if shape.gpus and not self._total("GPU") else "")
             )
 
     def admit(self, candidates: Sequence[Job], running: Collection[Job]) -> Job | None:

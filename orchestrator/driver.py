@@ -19,7 +19,7 @@ from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
 from orchestrator.report.folder import write_report
 from orchestrator.tracking import Mirroring
-from orchestrator.worker import attempt
+from orchestrator.worker import attempt, prepare_process
 from sgg.errors import InputError, Terminated, disk_is_full, some
 
 
@@ -32,16 +32,17 @@ class InProcess:
     """One trial after another, without Ray. One worker takes the whole batch."""
 
     def __init__(self, agenda: Agenda) -> None:
-        import torch
+        from sgg.training.gpus import has_gpu, require_gpu
 
-        self.agenda, self.has_gpu = agenda, torch.cuda.is_available()
-        for draft in agenda.unfinished():
-            if draft.resources.gpus and not self.has_gpu:
-                raise InputError(f"resources.gpus is {draft.resources.gpus:g}, but torch finds no GPU. Set it to 0.")
+        asked = {draft.resources.gpus for draft in agenda.unfinished()}
+        self.agenda, self.gpu = agenda, any(asked) or (None in asked and has_gpu())
+        prepare_process(gpu=self.gpu)
+        if self.gpu:
+            require_gpu()
 
     def run(self, progress: Progress) -> None:
         while job := self.agenda.take():
-            progress.finish(job, attempt(job, self.agenda.out, gpu=self.has_gpu and job.resources.gpus != 0))
+            progress.finish(job, attempt(job, self.agenda.out, gpu=self.gpu and job.resources.gpus != 0))
 
 
 def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Agenda:

@@ -38,6 +38,7 @@ class Content:
     curves: list[Points] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)  # text, by file name
     files: dict[str, Path] = field(default_factory=dict)  # larger artifacts, which never change
+    ended: float | None = None
 
 
 class View(NamedTuple):
@@ -47,6 +48,7 @@ class View(NamedTuple):
     status: str
     version: str  # changes whenever the content does
     content: Callable[[], Content]
+    started: Callable[[], float | None] = lambda: None
 
 
 def metric_name(name: str) -> str:
@@ -77,7 +79,7 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
                 name = f"{search.name} point {number}"
                 if point.get("pruned"):
                     labels.tags["sgg.pruned_at"] = point["pruned"][0]
-                    yield View(f"{id_}/{number}", id_, name, "KILLED", "pruned", partial(_trial, files, labels))
+                    yield View(f"{id_}/{number}", id_, name, "KILLED", "pruned", *_of_trial(files, labels))
                 else:
                     yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
 
@@ -97,7 +99,14 @@ def _trial_view(id_: str, parent: str, name: str, files: TrialFiles, labels: Con
         status = "interrupted"  # its process is on its way out
     if status != "pending":
         stamps = [path.stat().st_mtime_ns for path in (files.log.path, files.result) if path.exists()]
-        yield View(id_, parent, name, RUN_STATUS[status], digest([stamps, PLACE]), partial(_trial, files, labels))
+        yield View(id_, parent, name, RUN_STATUS[status], digest([stamps, PLACE]), *_of_trial(files, labels))
+
+
+def _of_trial(files: TrialFiles, labels: Content) -> tuple[Callable[[], Content], Callable[[], float | None]]:
+    def started() -> float | None:
+        return read_record(files.environment)["starts"][0]["started"] if has_record(files.environment) else None
+
+    return partial(_trial, files, labels), started
 
 
 def _trial(files: TrialFiles, labels: Content) -> Content:
@@ -116,6 +125,7 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
         content.curves.append(Points(result["selected_step"], result["finished"], scores))
         if labels.tags["sgg.kind"] == "trial":
             content.files = model_files(files.model)
+    content.ended = content.curves[-1].time if content.curves else None
     if files.result.exists() or files.failure.exists():
         stored = files.model / CONFIG, files.environment, files.log.path, files.result, files.failure
         content.artifacts = {path.name: path.read_text() for path in stored if path.exists()}

@@ -1,7 +1,7 @@
 """A Ray cluster's nodes, and what is checked on each before a run starts."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.storage import UNLOCKED, probing, storage_flaw
-from sgg.errors import InputError, some
+from sgg.errors import GpuUnusable, InputError, some
 
 
 def node_resources() -> list[dict[str, float]]:
@@ -27,23 +27,19 @@ def check_storage(out: Path, inputs: Sequence[Path]) -> None:
         print(f"{some(unlocked)}: {UNLOCKED}.", file=sys.stderr)
 
 
-def gpus_are_real() -> bool:
-    """Whether torch can use the GPUs that Ray counts. Those of `ray start --num-gpus` need not exist."""
-    usable = _ask("GPU", _has_cuda)
-    lacking = [node for node, answer in usable.items() if not answer]
-    if lacking and any(usable.values()):
-        raise InputError(f"torch finds no GPU on {some(lacking)}, though it does on other nodes. Check their drivers.")
-    if lacking:
-        print(
-            "Ray counts GPUs, but torch finds none. Trials hold their share of them, and run on CPUs.", file=sys.stderr
-        )
-    return not lacking
+def check_gpus(*, local: bool) -> None:
+    """Refuse GPUs that Ray counts and torch cannot use. A `local` Ray that counts none is asked for torch's reason."""
+    counts = {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in ray.nodes()}
+    faults = _ask("memory" if local else "GPU", _gpu_fault, counts)
+    if lines := [f"{node}, where Ray counts {count}: {fault}" for node, (count, fault) in faults.items() if fault]:
+        raise GpuUnusable("\n  ".join(["This run needs GPUs, and torch cannot use them on:", *lines]))
 
 
-def _has_cuda() -> bool:
-    import torch
+def _gpu_fault(counts: Mapping[str, int]) -> tuple[int, str | None]:
+    from sgg.training.gpus import gpu_fault
 
-    return torch.cuda.is_available()
+    count = counts[ray.get_runtime_context().get_node_id()]
+    return count, gpu_fault(count)
 
 
 def _ask(resource: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:

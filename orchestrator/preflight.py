@@ -1,26 +1,39 @@
 """Reading a plan's data once before anything starts, so that bad input is refused and does not fail trial by trial."""
 
-from orchestrator.plan import Plan
+from pathlib import Path
+
+from orchestrator.plan import Draft, Plan
 from orchestrator.spec import OPTION_KEYS
 from sgg.config import PLUGGABLE, TrialConfig
-from sgg.training.inputs import Inputs
-from sgg.trial import check_images, view_set
+from sgg.data.words import awaits_download
+from sgg.features import cache
+from sgg.files import recall
+from sgg.training.inputs import Inputs, zero_shot_masks
+from sgg.trial import check_images, view_set, vision_of
 
 
-def preflight(plan: Plan) -> list[str]:
-    """Refuse what would fail, and return notices about the data that do not stop the run."""
-    notices = check_annotations(plan)
-    readers = {(c.source, c.features == "none", c.evaluation.test): c for c in (draft.config for draft in plan.drafts)}
+def preflight(plan: Plan, *, download: bool = True) -> list[str]:
+    """Refuse what would fail, and return notices about the data that do not stop the run.
+
+    Without `download`, every file that is here is checked, and what a run would fetch is not.
+    """
+    configs = [draft.config for draft in plan.drafts]
+    ready = [draft for draft in plan.drafts if download or not awaits_download(draft.config.word_vectors)]
+    for config in {(c.source, c.evaluation): c for c in configs}.values():
+        zero_shot_masks(config)
+    notices = _check_annotations(plan, ready)
+    readers = {(c.source, c.features == "none", c.evaluation.test): c for c in configs}
     notices += dict.fromkeys(notice for config in readers.values() for notice in check_images(config))
-    _check_own_parts([draft.config for draft in plan.drafts if draft.config.code])
-    _check_vision([draft.config for draft in plan.drafts if draft.config.features != "none"])
+    _check_own_parts([draft.config for draft in ready if draft.config.code])
+    for config in {(c.source, c.vision, c.mode == "sgdet"): c for c in configs if c.features != "none"}.values():
+        (_load_frozen_models if download else _check_vision_files)(config)
     return notices
 
 
-def check_annotations(plan: Plan) -> list[str]:
+def _check_annotations(plan: Plan, drafts: list[Draft]) -> list[str]:
     notices = []
     distinct = {}
-    for draft in plan.drafts:
+    for draft in drafts:
         config = draft.config
         rules = config.logit_module == "camodule" and config.camodule.rules
         reads = config.source, config.word_vectors, config.model.embedding, config.evaluation, config.select_by, rules
@@ -47,11 +60,26 @@ def _check_own_parts(configs: list[TrialConfig]) -> None:
         check_own_parts(config)
 
 
-def _check_vision(configs: list[TrialConfig]) -> None:
-    """Every frozen model loads. This is also when a named one is downloaded, once."""
-    for config in {(c.source, c.vision, c.mode == "sgdet"): c for c in configs}.values():
-        from sgg.features.extract import load_box_source, load_extractor
+def _load_frozen_models(config: TrialConfig, *, download: bool = True) -> None:
+    """This is also when a named one is downloaded, once."""
+    from sgg.features.extract import load_box_source, load_extractor
 
-        load_extractor(config.vision, len(config.source.load().classes))
-        if views := view_set(config, "val"):
-            load_box_source(views)
+    vision = config.vision
+    load_extractor(vision, len(config.source.load().classes), weights=download)
+    if (views := view_set(config, "val")) and (download or not vision.hf_detector or Path(vision.hf_detector).is_dir()):
+        load_box_source(views)
+
+
+def _check_vision_files(config: TrialConfig) -> None:
+    """It takes torch, so files that have passed are not opened again."""
+
+    def check() -> str:
+        _load_frozen_models(config, download=False)
+        return "passed"
+
+    vision, detected = vision_of(config), config.mode == "sgdet"
+    recall(
+        "checks",
+        [cache.VERSION, config.source.fingerprint(), vision.used(detected), vision.fingerprints(detected)],
+        check,
+    )

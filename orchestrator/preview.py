@@ -5,11 +5,11 @@ from typing import Any
 
 from orchestrator.agenda import Agenda
 from orchestrator.plan import Plan, PlannedTrial
-from orchestrator.preflight import check_annotations
+from orchestrator.preflight import preflight
 from orchestrator.structure import Cell
 from orchestrator.text import table
 from sgg.config import TrialConfig
-from sgg.data.words import DOWNLOADS, cached_file
+from sgg.data.words import awaits_download
 from sgg.features.cache import ViewSet
 from sgg.files import recall
 from sgg.trial import Trial, view_sets
@@ -32,17 +32,17 @@ def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
         {"name": search.name, **search.spec.design, "run_on": search.draft.cell._asdict()} for search in plan.searches
     ]
     disk, features, notices = None, None, plan.notices()
-    named = {str(draft.config.word_vectors) for draft in plan.drafts} & DOWNLOADS.keys()
-    downloads = sorted(name for name in named if not cached_file(name).exists())
+    downloads = sorted(map(str, filter(awaits_download, {draft.config.word_vectors for draft in plan.drafts})))
     notices += [f"A run will first download the word vectors {name}." for name in downloads]
     if not (missing or downloads):
         for trial, planned in zip(trials, plan.trials, strict=True):
             trial["key"] = None if planned.searches else Trial.of(planned.draft.config).key
-    if out and not (missing or downloads):
-        agenda = Agenda(plan, out)
-        notices += [] if agenda.finished else check_annotations(plan)
+    agenda = Agenda(plan, out) if out and not (missing or downloads) else None
+    if out and not missing and not (agenda and agenda.finished):
+        notices += preflight(plan, download=False)
+    if agenda:
         for trial, planned, row in zip(trials, plan.trials, agenda.rows.values(), strict=True):
-            trial |= {"key": row.key, "status": row.status(out)}
+            trial |= {"key": row.key, "status": row.status(agenda.out)}
             trial["settings"] = _known_settings(planned, row.searched)
         weights, features = _disk_needed(agenda)
         disk = weights + features

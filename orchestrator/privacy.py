@@ -21,6 +21,7 @@ RAY = {
 LOCAL_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: listen on loopback, and never probe for an address
     "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 MLFLOW = {

@@ -9,29 +9,25 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from orchestrator.capacity import Shape
-from orchestrator.worker import Outcome
+from orchestrator.worker import Ended, Outcome
 
 PATIENCE_SECONDS = 10**8  # workers wait for their resources as any other trial does, not for a minute
 
 
-class Ended(Exception):
-    """Carries a worker's failure out of Train, which stops the others: they may be waiting for that one."""
-
-
-def train_as_team(work: Callable[[], Outcome], shape: Shape, scratch: Path, *, cuda: bool) -> Outcome:
+def train_as_team(work: Callable[[], Outcome], shape: Shape, scratch: Path) -> Outcome:
     """If a worker is lost this raises, and the trial is started again."""
 
     def worker() -> Outcome:
         outcome = work()
         if outcome.error:
-            raise Ended(outcome)
+            raise Ended(outcome)  # the others may be waiting for this one
         return outcome
 
     os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(PATIENCE_SECONDS)
     each = {"CPU": shape.cpus} | ({"GPU": shape.gpus} if shape.gpus else {})
     trainer = TorchTrainer(
         worker,
-        torch_config=TorchConfig("nccl" if cuda and shape.gpus else "gloo"),
+        torch_config=TorchConfig("nccl" if shape.gpus else "gloo"),
         scaling_config=ScalingConfig(num_workers=shape.workers, use_gpu=shape.gpus > 0, resources_per_worker=each),
         run_config=RunConfig(
             name=uuid.uuid4().hex,  # under a name that it knows, Train would resume a state of its own

@@ -90,6 +90,11 @@ def _cause(error: Exception) -> str:
     return f"{privacy.redacted(str(error)):.300}"
 
 
+def _milliseconds(seconds: float | None) -> int | None:
+    """MLflow takes None for the present."""
+    return None if seconds is None else int(1000 * seconds)
+
+
 class Mirrored(NamedTuple):
     """What MLflow holds of a view. It is read from there, so that any later writer goes on where the last stopped."""
 
@@ -155,7 +160,8 @@ class Writer:
         tags = {"sgg.id": view.id, "sgg.folder_id": self.folder_id}
         if view.parent:
             tags["mlflow.parentRunId"] = self.runs[view.parent].run_id
-        self.runs[view.id] = Mirrored(self.client.create_run(self.experiment, None, tags, view.name).info.run_id)
+        run = self.client.create_run(self.experiment, _milliseconds(view.started()), tags, view.name)
+        self.runs[view.id] = Mirrored(run.info.run_id)
         return self.runs[view.id]
 
     def _update(self, run: Mirrored, view: View) -> Mirrored:
@@ -184,10 +190,10 @@ class Writer:
             self.unsent, version = error, f"{version} without artifacts"
         tags = content.tags | {"sgg.version": version, "sgg.current": True}
         self.client.log_batch(run.run_id, tags=[RunTag(k, str(v)) for k, v in tags.items()], synchronous=True)
-        if view.status != run.status:
-            (self.client.update_run if view.status == "RUNNING" else self.client.set_terminated)(
-                run.run_id, view.status
-            )
+        if view.status not in (run.status, "RUNNING"):
+            self.client.set_terminated(run.run_id, view.status, _milliseconds(content.ended))
+        elif view.status != run.status:
+            self.client.update_run(run.run_id, view.status)
         return Mirrored(run.run_id, view.status, view.version, {**run.steps, **{m.key: m.step for m in metrics}})
 
 

@@ -16,11 +16,11 @@ from ray import tune
 
 from orchestrator.agenda import Agenda
 from orchestrator.capacity import Capacity, Shape
-from orchestrator.nodes import check_storage, gpus_are_real, node_resources
+from orchestrator.nodes import check_gpus, check_storage, node_resources
 from orchestrator.privacy import redacted
 from orchestrator.progress import Progress
 from orchestrator.storage import appears
-from orchestrator.worker import Job, Outcome, attempt, refresh_gpu
+from orchestrator.worker import Ended, Job, Outcome, attempt, prepare_process, release_gpu
 from sgg.store import TrialFiles
 
 NODES_FRESH_SECONDS = 5
@@ -34,20 +34,20 @@ class OnRay:
         self.agenda, self.home = agenda, home
         self.capacity = Capacity(node_resources(), agenda.plan.limits.max_concurrent)
         drafts = agenda.unfinished()
+        if any(self.capacity.shape(draft.resources).gpus for draft in drafts):
+            check_gpus(local=bool(home))
         for draft in drafts:
             self.capacity.require(draft.resources, draft.cell)
         if not home:
             check_storage(agenda.out, agenda.plan.inputs())
             if any(d.resources.gpus is None and not self.capacity.shape(d.resources).gpus for d in drafts):
                 print("No node that is up has a GPU, so every trial of this run uses CPUs.", file=sys.stderr)
-        self.cuda = any(self.capacity.shape(draft.resources).gpus for draft in drafts) and gpus_are_real()
 
     def run(self, progress: Progress) -> None:
         agenda, scratch = self.agenda, self.agenda.out / ".tune"
         feeder = Feeder(agenda, self.capacity, progress)
-        work = partial(_work, agenda.out, scratch, self.home, self.cuda)
-        # Tune keeps an idle process, whose resources a team may be waiting for. One that CUDA has spoilt costs a retry.
-        reuse = not agenda.has_teams and bool(agenda.plan.limits.retries or not self.cuda)
+        work = partial(_work, agenda.out, scratch, self.home)
+        reuse = not agenda.has_teams  # Tune keeps an idle process, whose resources a team may be waiting for
         shutil.rmtree(scratch, ignore_errors=True)
         tuner = tune.Tuner(
             tune.with_resources(lambda config: work(config), _request),
@@ -96,7 +96,7 @@ class Feeder(_Stateless, tune.search.Searcher):
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         job, trial = self._jobs.pop(trial_id), self.trials.pop(trial_id, None)
-        outcome = Outcome("lost", _cause(trial)) if error else pickle.loads(result["outcome"])
+        outcome = _outcome_of_error(trial) if error else pickle.loads(result["outcome"])
         if outcome.kind == "done":
             appears(job.result)
         elif outcome.kind == "pruned":
@@ -124,11 +124,13 @@ class Starts(_Stateless, tune.Callback):
         self._feeder.trials[trial.trial_id] = trial
 
 
-def _cause(trial: Any) -> str:
-    """The end of Ray's account, in one line. It may be no death at all, but workers that cannot reach each other."""
+def _outcome_of_error(trial: Any) -> Outcome:
+    """A job that did not end its process itself is lost. Its workers may also have failed to reach each other."""
     if not (trial and trial.error_file):
-        return "It never started."
-    return f"{redacted(Path(trial.error_file).read_text().strip().splitlines()[-1]):.400}"
+        return Outcome("lost", "It never started.")
+    if isinstance(cause := getattr(trial.get_pickled_error(), "cause", None), Ended):
+        return cause.args[0]
+    return Outcome("lost", f"{redacted(Path(trial.error_file).read_text().strip().splitlines()[-1]):.400}")
 
 
 def _request(config: dict[str, bytes]) -> Any:
@@ -136,19 +138,21 @@ def _request(config: dict[str, bytes]) -> Any:
     return tune.PlacementGroupFactory([TOKEN if shape.workers > 1 else {"CPU": shape.cpus, "GPU": shape.gpus}])
 
 
-def _work(out: Path, scratch: Path, home: Path | None, cuda: bool, config: dict[str, bytes]) -> dict[str, Any]:
+def _work(out: Path, scratch: Path, home: Path | None, config: dict[str, bytes]) -> dict[str, Any]:
     shape: Shape = pickle.loads(config["shape"])
 
     def work() -> Outcome:
         if home:
             os.environ["HOME"] = str(home)
-        refresh_gpu()
-        return attempt(pickle.loads(config["job"]), out, gpu=cuda and shape.gpus > 0)
+        prepare_process(gpu=shape.gpus > 0)
+        return attempt(pickle.loads(config["job"]), out, gpu=shape.gpus > 0)
 
-    if shape.workers == 1:
-        outcome = work()
-    else:
+    if shape.workers > 1:
         from orchestrator.teams import train_as_team
 
-        outcome = train_as_team(work, shape, scratch, cuda=cuda)
+        outcome = train_as_team(work, shape, scratch)
+    else:
+        outcome = work()
+        if shape.gpus and not release_gpu(pickle.loads(config["job"])):
+            raise Ended(outcome)
     return {"ended": 1, "outcome": pickle.dumps(outcome)}

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Self
 from orchestrator.privacy import redacted
 from orchestrator.pruning import Bar
 from orchestrator.structure import Resources
-from sgg.errors import DataChanged, GivenUp, InputError, OutOfMemory, disk_is_full
+from sgg.errors import DataChanged, GivenUp, GpuUnusable, InputError, OutOfMemory, disk_is_full
 from sgg.features.cache import Shard
 from sgg.files import has_record, write_record
 from sgg.plugins import Code, described
@@ -73,6 +73,10 @@ class Outcome(NamedTuple):
     notices: tuple[str, ...] = ()
 
 
+class Ended(Exception):
+    """Carries an outcome out of Ray Train or Tune, which end the processes of a function that raises."""
+
+
 def disk_full(out: Path) -> str:
     return f"The disk is full. Free some space for {out}, and run the same command to resume."
 
@@ -99,7 +103,7 @@ def _run(job: Job, out: Path, gpu: bool) -> Outcome:
             run_trial(job.task, out, gpu=gpu, threads=job.resources.cpus, give_up=job.bar and job.bar.verdict)
     except GivenUp:
         return Outcome("pruned")
-    except DataChanged as error:
+    except (DataChanged, GpuUnusable) as error:
         return Outcome("halted", str(error))
     except Exception as error:
         if lost_a_worker(error):
@@ -119,13 +123,24 @@ def _own_code(job: Job) -> Iterable[Code]:
     return job.task.config.code.values() if isinstance(job.task, Trial) else ()
 
 
-def refresh_gpu() -> None:
-    """Before a process takes another job: give memory back. After a CUDA error it is of no use, so it has to end."""
+def prepare_process(*, gpu: bool) -> None:
+    """Call this before CUDA is first used."""
+    if gpu:  # cuDNN would keep 10,000 plans of some 200 kB, and live features have a new shape in most steps
+        os.environ.setdefault("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "4096")
+    else:  # or Adam's step takes some memory on a GPU that another trial holds
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def release_gpu(job: Job) -> bool:
+    """Give a job's memory back, and say whether its process can take another job.
+
+    After a CUDA error it cannot. Nor should it after live features, since cuDNN never frees their plans.
+    """
     import torch
 
-    if torch.cuda.is_initialized():
-        try:
-            torch.cuda.synchronize()
-            torch.cuda.empty_cache()
-        except RuntimeError:
-            os._exit(1)
+    from sgg.training.gpus import gpu_fault
+
+    if (isinstance(job.task, Trial) and job.task.config.features == "live") or gpu_fault():
+        return False
+    torch.cuda.empty_cache()
+    return True

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Part of every training run's key. Raise it with any change that moves a seeded run's losses or scores.
-CORE_VERSION = 1
+CORE_VERSION = 2
 
 if TYPE_CHECKING:
     from sgg.api import Result as Result

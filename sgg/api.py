@@ -56,6 +56,7 @@ def train(
 
     from sgg.store import TrialFiles
     from sgg.training.build import check_own_parts
+    from sgg.training.gpus import has_gpu, require_gpu
     from sgg.training.inputs import Inputs
     from sgg.training.run import run_trial
     from sgg.trial import Trial, check_images
@@ -79,9 +80,11 @@ def train(
     trial, out = Trial.of(config), Path(out).expanduser().resolve()
     with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
-    with torch.random.fork_rng():
+    if gpu := has_gpu():
+        require_gpu()
+    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if gpu else [], device_type="cuda"):
         check_own_parts(config)
-        result = run_trial(trial, out, gpu=torch.cuda.is_available())
+        result = run_trial(trial, out, gpu=gpu)
     files = TrialFiles(out, trial.run_key, trial.key)
     return Result(files.model, result["val"], result.get("test"), files.predictions if config.predictions else None)
 

@@ -225,6 +225,8 @@ class TrialConfig(TrialSettings):
             used["validation_images"] = self.validation_images
         if self.features != "none":
             used |= {f"vision.{name}": value for name, value in self.vision.used(self.mode == "sgdet").items()}
+        if self.features == "live":
+            used["vision.half"] = self.vision.half
         if self.features == "live" and self.vision.detector:
             del used["model.pair"]  # it is the width of the detector's box MLP
         used["train.select_by"] = self.select_by

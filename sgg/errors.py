@@ -16,6 +16,12 @@ class DataChanged(InputError):
         super().__init__("The data changed while the experiment ran. Run the command again.")
 
 
+class GpuUnusable(InputError):
+    def __init__(self, cause: str) -> None:
+        cure = "To compute on CPUs instead, set resources.gpus to 0 or, outside an experiment, CUDA_VISIBLE_DEVICES=''."
+        super().__init__(f"{cause}\n{cure}")
+
+
 class OutOfMemory(Exception):
     """The message names the settings to lower."""
 

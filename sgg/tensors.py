@@ -13,12 +13,12 @@ from sgg.files import atomic, open_arrays, stamp, unstamp
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+    """No two tensors may share memory on the host."""
     with atomic(path) as partial:
-        # Copies, because an LSTM's weights share one block of memory on a GPU.
-        copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         partial.touch()
         permissions = partial.stat().st_mode  # safetensors would make the file private to its owner
-        save_file(copies, partial, {"sgg": stamp(notes)})
+        save_file(on_host, partial, {"sgg": stamp(notes)})
         partial.chmod(permissions)
 
 

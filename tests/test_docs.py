@@ -59,7 +59,7 @@ def commands(text):
     lines = (
         shlex.split(line, comments=True)
         for line in text.replace("\\\n", " ").splitlines()
-        if re.search(r"\bsgg \w", line)
+        if re.search(r"\bsgg \w", line.partition("#")[0])
     )
     return [words[[Path(word).name for word in words].index("sgg", "=" in words[0]) + 1 :] for words in lines]
 

@@ -38,7 +38,7 @@ def schema() -> None:
 def plan(
     experiment: Experiment,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="Also show what is done there, and the disk needed.")
+        Path | None, Option(metavar="DIR", help="Also check the files, and show what is done and the disk needed.")
     ] = None,
     only: Only = None,
     changes: Set = None,

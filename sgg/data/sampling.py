@@ -24,7 +24,7 @@ class Sample(NamedTuple):
     pairs: np.ndarray  # [M, 2] rows of the batch's objects
     targets: np.ndarray  # [M] predicates, 0 for an unlabelled pair
     draws: np.ndarray  # [M] uniform in [0, 1), for an objective that samples further
-    related: np.ndarray  # [K, 2] every pair that could have been a positive
+    related: np.ndarray  # [K, 2] every pair that matches a relation; (i, i) too, where one detection fits both ends
 
 
 class Limits(NamedTuple):
@@ -91,9 +91,9 @@ def sample_detected(
     rows = np.repeat(rows, np.diff(offsets))
     objects, offsets = ragged.select(match_offsets, truth.relation_boxes[rows, 1])
     rows, subjects = np.repeat(rows, np.diff(offsets)), np.repeat(subjects, np.diff(offsets))
-    distinct = near[subjects] != near[objects]
-    rows, ends = rows[distinct], np.column_stack([subjects, objects])[distinct]
-    related = near[ends]
+    ends = np.column_stack([subjects, objects])
+    related, distinct = near[ends], near[subjects] != near[objects]
+    rows, ends = rows[distinct], ends[distinct]
 
     # The earliest of exponential waits, one at the rate of each weight, are a weighted draw without replacement.
     uniform = dice.uniform(Purpose.MATCH, np.bincount(truth.relation_images[rows], minlength=len(truth)))
@@ -102,8 +102,8 @@ def sample_detected(
 
     every_pair = ragged.ordered_pairs(counts)
     negative = (assigned[every_pair] > 0).all(axis=1)
-    negative[_find(every_pair, related)] = False
-    pairs = np.concatenate([related[kept], every_pair[negative]])
+    negative[_find(every_pair, near[ends])] = False
+    pairs = np.concatenate([near[ends[kept]], every_pair[negative]])
     barren = np.setdiff1d(np.arange(len(counts)), ragged.owners(counts)[pairs[:, 0]])
     dummies = ragged.offsets_of(counts)[barren, None].repeat(2, axis=1)  # as in the reference; the loss stays defined
     pairs = np.concatenate([pairs, dummies])

@@ -32,6 +32,10 @@ def located(given: Path, *, fetch: bool = True) -> Path:
     return _downloaded(str(given)) if fetch else given
 
 
+def awaits_download(given: Path | None) -> bool:
+    return str(given) in DOWNLOADS and not cached_file(str(given)).exists()
+
+
 def _downloaded(name: str) -> Path:
     if not (file := cached_file(name)).exists():
         from huggingface_hub import hf_hub_download

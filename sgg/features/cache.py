@@ -28,7 +28,7 @@ from sgg.data.source import Source
 from sgg.features.settings import VisionConfig
 from sgg.files import digest, open_arrays
 
-VERSION = 1  # part of every key: raise it with any change to what is extracted
+VERSION = 2  # part of every key: raise it with any change to what is extracted
 FEWEST_IMAGES_PER_SHARD, MOST_SHARDS = 32, 256
 
 

@@ -22,6 +22,7 @@ from sgg.errors import DataChanged, InputError
 from sgg.features.cache import Shard, ViewKind, ViewSet
 from sgg.features.faster_rcnn import FasterRCNN, suppress
 from sgg.features.maps import Extractor, FeatureMaps
+from sgg.features.precision import without_tf32
 from sgg.features.settings import VisionConfig
 from sgg.files import fingerprint
 from sgg.tensors import save_tensors
@@ -103,22 +104,21 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
             rows += views_of(views, extractor, image, scene, box_source)
         columns = {name: torch.cat([row[name].cpu() for row in rows]) for name in rows[0]}
         if not all(column.isfinite().all() for column in columns.values()):
-            raise InputError(
-                f"The frozen model's output is not finite ({shard}). Check its weights, or turn vision.half off."
-            )
+            raise InputError(f"The frozen model's output is not finite ({shard}). Check its weights.")
         offsets = torch.from_numpy(ragged.offsets_of([len(row["boxes"]) for row in rows]))
         save_tensors(file, columns | {"offsets": offsets}, {})
 
 
 @torch.no_grad()
+@without_tf32()
 def views_of(
     kind: ViewKind, extractor: Extractor, image: Image.Image, scene: Scenes, box_source: BoxSource | None
 ) -> list[dict[str, torch.Tensor]]:
-    """Of one image."""
+    """The views of one image. They are computed in float32 on every device, since one key stands for them on all."""
     found, views = box_source(image, scene) if box_source else None, []
     for flipped in kind.flips:
         [stack] = extractor.stacks([extractor.picture(image, scene.sizes[0], kind.vision.image_size, flipped)])
-        views.append(_view(kind, extractor, extractor.look(stack, half=kind.vision.half), scene, flipped, found))
+        views.append(_view(kind, extractor, extractor.look(stack), scene, flipped, found))
     return views
 
 

@@ -22,7 +22,7 @@ class VisionConfig(Settings):
     image_size: int = Field(600, ge=32, le=4000)
     max_detections: int = Field(80, gt=0, le=MOST_BOXES)
     flip: bool = True
-    half: bool = True  # whether the frozen network computes in float16 on a GPU
+    half: bool = True  # whether, with live features, the frozen network computes in float16 on a GPU
 
     @property
     def extractor_name(self) -> str:
@@ -32,7 +32,7 @@ class VisionConfig(Settings):
 
     def used(self, detected: bool) -> dict[str, Any]:
         """What shapes the views, apart from the content of files."""
-        names = {"image_size", "flip", "half", *(("max_detections",) if detected else ())}
+        names = {"image_size", "flip", *(("max_detections",) if detected else ())}
         if self.backbone:
             names |= {"backbone", "pretrained", *(("hf_detector", "box_labels") if detected else ())}
         return self.model_dump(include=names - ({"hf_detector"} if self._hf_files() else set()))

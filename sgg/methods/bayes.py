@@ -44,7 +44,7 @@ class Bayes(Rule):
 
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:
         """Whether a pair is related is the model's call alone. The counts have a say in how."""
-        subject, object_ = classes.T
+        logits, (subject, object_) = logits.float(), classes.T
         chances = torch.lerp(logits[:, 1:].softmax(dim=1), self.prior[subject, object_], self.mix)
         chances = torch.where(self.seen[subject, object_], chances, self.unseen * chances)
         related = (logits[:, 1:].logsumexp(dim=1, keepdim=True) - logits[:, :1]).sigmoid()

@@ -23,6 +23,7 @@ class CAModule(nn.Module):
     log_cooccurrence: Tensor
     log_pairs: Tensor
     log_predicates: Tensor
+    _table: Tensor | None  # every class pair's factors, kept while the weights stay as they are
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class CAModule(nn.Module):
         self.read_out = nn.Linear(width, num_predicates + 1)
         nn.init.zeros_(self.read_out.weight)
         nn.init.ones_(self.read_out.bias)
-        self._table: Tensor | None = None
+        self.register_buffer("_table", None, persistent=False)
         self.register_load_state_dict_post_hook(_forget_table)
 
     @classmethod

@@ -22,7 +22,8 @@ class Objective(nn.Module, ABC):
     def loss(self, logits: Tensor, targets: Tensor, step: int) -> Tensor:
         """The sum of its terms, with draws from torch's generator: for a training loop other than ours."""
         draws = torch.rand(len(targets), device=targets.device)
-        return torch.stack(list(self(logits.float(), targets, draws, step).values())).sum()
+        with torch.autocast(logits.device.type, enabled=False):
+            return torch.stack(list(self(logits.float(), targets, draws, step).values())).sum()
 
     def curves(self, step: int) -> dict[str, float]:
         """Scheduled values that are worth logging."""

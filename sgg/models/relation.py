@@ -52,4 +52,4 @@ class RelationModel(nn.Module):
         if self.frequency_bias is not None:
             rows = classes[:, 0] * len(self.frequency_bias) + classes[:, 1]
             logits = logits + embedding(rows, self.frequency_bias.flatten(0, 1))
-        return logits if self.logit_module is None else self.logit_module(logits, classes)
+        return logits if self.logit_module is None else self.logit_module(logits, classes).float()

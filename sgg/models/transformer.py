@@ -1,6 +1,7 @@
 """The reference's Transformer: post-norm encoder layers in which an object attends to the others of its image."""
 
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from sgg.data.batch import Batch
@@ -8,6 +9,9 @@ from sgg.features.geometry import BOX_GEOMETRY
 from sgg.models.backbone import POSITION_WIDTH, Backbone, Context
 from sgg.models.labels import final_labels
 from sgg.models.linear import Classifier, Parts, linear_on
+
+# Not cuDNN's, which newer GPUs prefer: it builds a graph for each shape, and batches differ in their shape.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Transformer(Backbone):
@@ -79,6 +83,7 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Parts, batch: Batch) -> Tensor:
         objects = linear_on(inputs, self.project.weight, self.project.bias)
-        for layer in self.layers:
-            objects = layer(objects, batch)
+        with sdpa_kernel(ATTENTION_KERNELS):
+            for layer in self.layers:
+                objects = layer(objects, batch)
         return objects

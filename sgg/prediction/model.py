@@ -27,10 +27,12 @@ from sgg.methods.rules import Rule
 from sgg.metrics.evaluator import Summary
 from sgg.metrics.ranking import TOP
 from sgg.metrics.relation_nms import suppressed
+from sgg.models.reference_config import BIAS_UNKNOWN, UNKNOWN
 from sgg.models.relation import RelationModel
 from sgg.prediction.graph import SceneGraph, named
 from sgg.settings import choose
 from sgg.training.device import Hardware, cpu_threads
+from sgg.training.gpus import has_gpu
 from sgg.training.inference import predict
 from sgg.training.trained import Trained
 
@@ -40,7 +42,7 @@ OPEN = (
     *("train.precision", "evaluation.open_images", "evaluation.zero_shot", "evaluation.batch_size"),
     *("evaluation.relation_nms", "decision", "additive.tau", *(f"bayes.{name}" for name in BayesConfig.model_fields)),
 )
-UNKNOWN_IN_REFERENCE = ("model.heads", "vision.image_size", "validation_images")
+UNKNOWN_IN_REFERENCE = ("model.heads", "model.frequency_bias", "vision.image_size", "validation_images")
 
 
 class Model:
@@ -64,13 +66,15 @@ class Model:
         if self._changes.keys() & {"vision.detections", "vision.hf_detector"}:
             stored |= {"vision.detections": None, "vision.hf_detector": None, "vision.box_labels": False}
         settings = stored | self._changes | {"objective": "cross_entropy"}  # only training needs that
+        if settings["model.frequency_bias"] is UNKNOWN:
+            raise InputError(f"{path} {BIAS_UNKNOWN}")
         self.config = TrialConfig.parse(nest(settings) | {"code": trained.code(settings, trust=trust_code)})
         if own_mode not in (None, self.config.mode):
             raise InputError(f"{path} was trained in {own_mode}, and cannot be scored in {self.config.mode}.")
         for key in self._changes:
             if key.startswith(("bayes.", "additive.")) and key not in self.config.deciding():
                 raise InputError(f"{key} has no effect on this model. Also set decision={key.partition('.')[0]}.")
-        self._hardware = Hardware.choose(torch.cuda.is_available(), self.config.train.precision)
+        self._hardware = Hardware.choose(has_gpu(), self.config.train.precision)
 
     @cached_property
     def vocabulary(self) -> tuple[Sequence[str], Sequence[str]]:
@@ -139,8 +143,7 @@ class Model:
 
     @cached_property
     def _parts(self) -> tuple[RelationModel, Rule]:
-        device = self._hardware.device
-        return self._trained.model(self.config).to(device), self._trained.rule(self.config).to(device)
+        return self._trained.on_device(self.config, self._hardware.device)
 
     @cached_property
     def _box_source(self) -> BoxSource | None:

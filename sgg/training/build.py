@@ -42,7 +42,7 @@ def build_model(
 
     A model whose weights are about to be loaded needs only the sizes of `counts`, and its `stored` ones.
     """
-    torch.manual_seed(config.seed)
+    torch.default_generator.manual_seed(config.seed)
     sizes = config.model
     features = _features(config, counts.num_classes)
     backbone = build_backbone(config, counts, _label_embedding(config, counts, vectors), features.object_width)

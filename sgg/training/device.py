@@ -1,13 +1,14 @@
 """Where, and in what precision, a trial computes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Self
 
 import torch
 
-from sgg.errors import OutOfMemory
+from sgg.features.precision import without_tf32
+from sgg.training.gpus import require_gpu
 from sgg.training.team import Team
 
 LOADERS = 4
@@ -21,9 +22,11 @@ class Hardware:
 
     @classmethod
     def choose(cls, gpu: bool, precision: str) -> Self:
-        device = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
-        torch.backends.cudnn.allow_tf32 = precision != "float32"  # its default would round convolutions and LSTMs
-        if not gpu or precision == "float32":
+        if not gpu:
+            return cls(torch.device("cpu"))
+        require_gpu()
+        device = torch.device("cuda", torch.cuda.current_device())
+        if precision == "float32":
             return cls(device)
         native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return cls(device, torch.bfloat16 if native_bfloat16 else torch.float16)
@@ -40,22 +43,15 @@ class Hardware:
         with torch.cuda.device(self.device):  # a loader's thread would otherwise start on the first GPU
             return tensor.pin_memory()
 
+    def arithmetic(self) -> AbstractContextManager[None]:
+        """For forward and backward passes. Without mixed precision, nothing is rounded below float32."""
+        return without_tf32() if self.device.type == "cuda" and not self.half else nullcontext()
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
 
     def scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16)
-
-
-@contextmanager
-def memory_for(activity: str, settings: str) -> Iterator[None]:
-    """Turn a lack of memory into advice. The innermost block words it."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-            raise OutOfMemory(f"Out of memory while {activity}. Lower {settings}.") from error
-        raise
 
 
 @contextmanager

@@ -24,8 +24,9 @@ from sgg.metrics.relation_nms import suppressed
 from sgg.models.labels import final_labels
 from sgg.models.relation import RelationModel
 from sgg.tensors import is_whole, load_tensors, save_tensors
-from sgg.training.device import Hardware, memory_for
+from sgg.training.device import Hardware
 from sgg.training.feed import ReadAhead
+from sgg.training.memory import memory_for
 from sgg.training.pruned_pairs import contenders, pairs_with_reverses
 
 LIVE_BATCH_SIZE = 4  # each image's feature maps take some 40 MB
@@ -123,9 +124,10 @@ def _predict_batch(
     rule: Rule,
     every_pair: bool,
 ) -> Predictions:
-    seen = views.on_device(batch, hardware.device)
-    with hardware.autocast():
-        encoded = model.encode(seen)
+    with hardware.arithmetic():
+        seen = views.on_device(batch, hardware.device)
+        with hardware.autocast():
+            encoded = model.encode(seen)
     logits, objects = encoded.context.object_logits, torch.arange(len(batch.boxes))
     if logits is None:
         labels, scores = encoded.context.labels.cpu(), np.ones(len(objects), np.float32)
@@ -141,7 +143,7 @@ def _predict_batch(
         at_once = PAIRS_AT_ONCE_ON_GPU if on_device.is_cuda else model.features.pairs_at_once
         for start in range(0, len(pairs), at_once):
             some = on_device[start : start + at_once]
-            with hardware.autocast():
+            with hardware.arithmetic(), hardware.autocast():
                 pair_logits = model(encoded, some)
             found[start : start + at_once] = rule(pair_logits, classes[some])
         return _finite(found.cpu().numpy())

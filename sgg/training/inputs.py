@@ -26,10 +26,7 @@ class Inputs:
         dataset = config.source.load()
         if not (dataset.train.usable().box_counts > 1).any() or not len(dataset.val):
             raise InputError(f"{config.data} has too few training images with two usable boxes and a relation.")
-        splits = config.scored_splits
-        zero_shot = {split: zero_shot_mask(dataset, dataset.splits[split], splits[split]) for split in splits}
-        if "test" in splits and not splits["test"] and (usual := usual_zero_shot_file(config)):
-            read_triplets(usual, dataset)
+        zero_shot = zero_shot_masks(config)
         counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
         inputs = cls(dataset, counts, _word_vectors(config, dataset), zero_shot)
         inputs.require(config.select_by, "train.select_by")
@@ -44,6 +41,14 @@ class Inputs:
         """Refuse to choose by a metric that validation cannot give."""
         if "zR" in metric and not self.zero_shot["val"].any():
             raise InputError(f"{key} is {metric}, but the validation split has no zero-shot relation.")
+
+
+def zero_shot_masks(config: TrialConfig) -> dict[str, np.ndarray]:
+    """For each split that the trial scores. A list in the dataset's folder, which testing needs, is checked too."""
+    dataset, splits = config.source.load(), config.scored_splits
+    if "test" in splits and not splits["test"] and (usual := usual_zero_shot_file(config)):
+        read_triplets(usual, dataset)
+    return {split: zero_shot_mask(dataset, dataset.splits[split], splits[split]) for split in splits}
 
 
 def _word_vectors(config: TrialConfig, dataset: Dataset) -> np.ndarray | None:

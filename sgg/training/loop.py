@@ -21,11 +21,12 @@ from sgg.models.vctree import link_losses
 from sgg.store import MetricLog, TrialFiles
 from sgg.tensors import load_tensors, prefixed, under
 from sgg.training.build import build_model, build_objective
-from sgg.training.checkpoints import latest_checkpoint, save_checkpoint
-from sgg.training.device import Hardware, memory_for
+from sgg.training.checkpoints import CheckpointWriter, latest_checkpoint
+from sgg.training.device import Hardware
 from sgg.training.feed import Feed, ReadAhead
 from sgg.training.inference import evaluate
 from sgg.training.inputs import Inputs
+from sgg.training.memory import memory_for
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
 from sgg.training.views import fitted_probe, open_views
 
@@ -72,9 +73,9 @@ class Trainer:
         self._lessons = ReadAhead(Feed(config, self.views, hardware).lesson, config.train.steps + 1, hardware.loaders)
         with memory_for("building the model", "model.hidden or model.pair"):
             self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
-        self._forward = hardware.team.parallel(ForwardPass(self.model), may_skip=bool(config.code))
-        self.objective = build_objective(config, inputs.counts.summary(inputs.word_vectors)).to(hardware.device)
-        self.optimizer = build_optimizer(self.model, config.train)
+            self._forward = hardware.team.parallel(ForwardPass(self.model), may_skip=bool(config.code))
+            self.objective = build_objective(config, inputs.counts.summary(inputs.word_vectors)).to(hardware.device)
+            self.optimizer = build_optimizer(self.model, config.train)
         self.scaler = hardware.scaler()
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
@@ -82,11 +83,16 @@ class Trainer:
     def resume(self, files: TrialFiles) -> None:
         """Go back to the checkpoint, or to the start if there is none."""
         if checkpoint := self.hardware.team.by_leader(partial(latest_checkpoint, files)):
-            self._restore(*load_tensors(checkpoint))
+            with memory_for("resuming", "model.hidden or model.pair"):
+                self._restore(*load_tensors(checkpoint))
         self.hardware.team.by_leader(partial(files.log.rewind, self.progress.step))
 
     def fit(self, files: TrialFiles, give_up: GiveUp | None = None) -> None:
         """Train to the end. Leaves the weights that validated best in `best`."""
+        with CheckpointWriter(files) as checkpoints:
+            self._fit(files, checkpoints, give_up)
+
+    def _fit(self, files: TrialFiles, checkpoints: CheckpointWriter, give_up: GiveUp | None) -> None:
         settings, progress, team = self.config.train, self.progress, self.hardware.team
         saved = time.monotonic()
         while not finished(settings, progress.step, progress.recalls):
@@ -107,7 +113,7 @@ class Trainer:
             if validating and give_up and team.by_leader(partial(give_up, files.log)):
                 raise GivenUp
             if team.leads and (validating or time.monotonic() - saved > CHECKPOINT_SECONDS):
-                save_checkpoint(files, *self._state())
+                checkpoints.save(*self._state())
                 saved = time.monotonic()
 
     def losses(self, step: int) -> dict[str, Tensor]:
@@ -141,9 +147,10 @@ class Trainer:
             rate = learning_rate(settings, step, self.progress.recalls)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate
-            terms = self.losses(step)
-            values = torch.stack(list(terms.values()))
-            self.backward(values.sum())
+            with self.hardware.arithmetic():
+                terms = self.losses(step)
+                values = torch.stack(list(terms.values()))
+                self.backward(values.sum())
             torch.nn.utils.clip_grad_norm_(parameters, settings.clip_norm, foreach=True)
             self.scaler.step(self.optimizer)
             self.scaler.update()

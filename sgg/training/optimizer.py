@@ -34,7 +34,7 @@ def build_optimizer(model: nn.Module, config: TrainConfig) -> torch.optim.Optimi
 
 def learning_rate(config: TrainConfig, step: int, recalls: Sequence[float]) -> float:
     """The rate of a step, counted from 1, given R@100 at each validation so far. There is no state to save."""
-    done = step - 1
+    done = max(step - 1, 1) if config.schedule == "plateau" else step - 1  # the reference's starts one count ahead
     warmup = WARMUP_START + (1 - WARMUP_START) * done / config.warmup_steps if done < config.warmup_steps else 1
     match config.schedule:
         case "plateau":
@@ -53,7 +53,7 @@ def finished(config: TrainConfig, step: int, recalls: Sequence[float]) -> bool:
 
 
 def _plateaus(recalls: Sequence[float]) -> int:
-    best, stalled, plateaus = -math.inf, 0, 0
+    best, stalled, plateaus = 0.0, 0, 0
     for score in recalls:
         best, stalled = (score, 0) if score > best + PLATEAU_MARGIN else (best, stalled + 1)
         if stalled == PLATEAU_PATIENCE:

@@ -17,16 +17,16 @@ from sgg.config import TrialConfig
 from sgg.data.words import without_vector
 from sgg.errors import GivenUp
 from sgg.features.cache import Shard
-from sgg.features.extract import extract
 from sgg.files import has_record, link, read_record, write_record
 from sgg.metrics.zero_shot import zero_shot_origin
 from sgg.store import CONFIG, TrialFiles
 from sgg.tensors import prefixed, save_tensors
 from sgg.training.checkpoints import drop_checkpoints
-from sgg.training.device import Hardware, cpu_threads, memory_for
+from sgg.training.device import Hardware, cpu_threads
 from sgg.training.inputs import Inputs
 from sgg.training.loop import GiveUp, Trainer
 from sgg.training.trained import Trained
+from sgg.training.views import fill_cache
 from sgg.trial import Trial
 
 
@@ -50,8 +50,8 @@ def run_trial(
 
 def run_extraction(shard: Shard, out: Path, *, gpu: bool = False, threads: int = 1) -> None:
     """Fill a part of the cache ahead of the trials that need it, which would otherwise do so themselves."""
-    with cpu_threads(threads), memory_for("extracting features", "vision.image_size"):
-        extract(shard, out, Hardware.choose(gpu, "float32").device)
+    with cpu_threads(threads):
+        fill_cache(shard, out, Hardware.choose(gpu, "float32").device)
 
 
 def _tidy(files: TrialFiles) -> bool:

@@ -68,16 +68,21 @@ class Team:
         """
         if self.size == 1:
             return columns
-        every_length, joined = self.collect({name: len(rows) for name, rows in columns.items()}), {}
-        for name, rows in columns.items():
-            lengths = [each[name] for each in every_length]
+        ours = torch.tensor([len(rows) for rows in columns.values()])
+        every_length = self._gather(ours.to(next(iter(columns.values())).device, non_blocking=True))
+        joined = {}
+        for (name, rows), lengths in zip(columns.items(), torch.stack(every_length, dim=1).tolist(), strict=True):
             padded = rows.new_zeros(max(lengths), *rows.shape[1:])
             padded[: len(rows)] = rows.detach()
-            parts = [torch.empty_like(padded) for _ in lengths]
-            distributed.all_gather(parts, padded)
+            parts = self._gather(padded)
             parts[self.rank] = rows
             joined[name] = torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
         return joined
+
+    def _gather(self, tensor: Tensor) -> list[Tensor]:
+        parts = [torch.empty_like(tensor) for _ in range(self.size)]
+        distributed.all_gather(parts, tensor)
+        return parts
 
     def parallel(self, module: nn.Module, *, may_skip: bool = False) -> nn.Module:
         """The module, with each backward pass leaving the mean of the workers' gradients.
@@ -97,5 +102,8 @@ class Team:
 
 
 def lost_a_worker(error: BaseException) -> bool:
-    """Whether an error only says that another worker has gone. Gloo raises plain RuntimeErrors."""
+    """Whether an error only says that another worker has gone. NCCL's other errors would come again at a retry."""
+    if isinstance(error, distributed.DistBackendError):
+        return any(sign in str(error) for sign in ("ncclRemoteError", "remote process exited", "Watchdog caught"))
+    # Gloo raises plain RuntimeErrors.
     return isinstance(error, distributed.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))

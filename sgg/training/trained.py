@@ -20,7 +20,7 @@ from sgg.methods.rules import Plain, Rule
 from sgg.metrics.evaluator import Summary
 from sgg.metrics.recall import recalls
 from sgg.metrics.zero_shot import zero_shot_mask
-from sgg.models import reference
+from sgg.models import reference, reference_config
 from sgg.models.relation import RelationModel
 from sgg.plugins import Code
 from sgg.store import CONFIG, STATISTICS, WEIGHTS
@@ -28,6 +28,7 @@ from sgg.tensors import load_tensors, under
 from sgg.training.build import build_distributions, build_model, build_rule
 from sgg.training.device import Hardware
 from sgg.training.inference import evaluate
+from sgg.training.memory import memory_for
 from sgg.training.views import open_views
 from sgg.trial import usual_zero_shot_file
 
@@ -49,7 +50,7 @@ class Trained:
     @classmethod
     def open(cls, path: Path) -> Self:
         """From a model's folder, anything within it, or a relation checkpoint of the reference."""
-        path = path.resolve()
+        named, path = path, path.resolve()
         if path.is_dir() or (path.exists() and path.suffix in (".json", ".jsonl", ".safetensors")):
             for folder in (path, *path.parents[:2]):
                 if (folder / CONFIG).is_file() and "identity" in read_json(folder / CONFIG):
@@ -59,6 +60,7 @@ class Trained:
                 f"{path} is not a trained model's folder. An experiment's are in models/, in its output folder."
             )
         weights, settings = reference.convert(read_checkpoint(path), path)
+        settings["model"] |= reference_config.model_settings(named, settings)
         given = {"features": "live", "vision": {"detector": path}, "seed": 0, "train": UNTRAINED}
         return cls(settings | given, weights, path, cache_folder())
 
@@ -106,7 +108,7 @@ class Trained:
             }
         )
         vectors = self.counts.word_vectors if self.counts else None
-        with torch.random.fork_rng():  # building seeds torch, which a caller's own program must not notice
+        with torch.random.fork_rng(devices=[]):  # building seeds torch, which the caller's program must not notice
             model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), vectors, self.counts)
         fill(model, self.weights, self.path)
         return model
@@ -119,6 +121,10 @@ class Trained:
                 f"{self.path} comes without its training counts, which the rule '{config.decision}' needs."
             )
         return build_rule(config, self.counts)
+
+    def on_device(self, config: TrialConfig, device: torch.device) -> tuple[RelationModel, Rule]:
+        with memory_for("loading the model", "model.hidden or model.pair"):
+            return self.model(config).to(device), self.rule(config).to(device)
 
     def code(self, settings: Mapping[str, Any], *, trust: bool) -> dict[str, Code]:
         """That of the parts which these settings name. A model's folder may be anyone's, so new code needs `trust`."""
@@ -160,7 +166,7 @@ class Trained:
         """
         self.checked_names(config)
         dataset = config.source.load()
-        model, rule = self.model(config).to(hardware.device), self.rule(config).to(hardware.device)
+        model, rule = self.on_device(config, hardware.device)
         summaries = {}
         for split, listed in splits.items():
             truth, views = dataset.splits[split], open_views(config, split, self.cache, hardware.device, self.probe)

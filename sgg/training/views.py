@@ -8,11 +8,12 @@ import torch
 
 from sgg.config import TrialConfig
 from sgg.data.pictures import dataset_image
-from sgg.features.cache import StoredViews, ViewSet
+from sgg.features.cache import Shard, StoredViews, ViewSet
 from sgg.features.extract import extract, load_extractor
 from sgg.features.probe import Probe
 from sgg.features.sight import Sight
 from sgg.features.views import Views
+from sgg.training.memory import memory_for
 from sgg.trial import probe_set, view_set
 
 
@@ -30,7 +31,8 @@ def open_views(
     )
     if config.features != "live":
         return views
-    extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
+    with memory_for("loading the frozen network", "the size of vision.backbone"):
+        extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
     return replace(views, sight=Sight(extractor, config.vision, scenes, partial(dataset_image, dataset, split)))
 
 
@@ -39,7 +41,12 @@ def fitted_probe(config: TrialConfig, out: Path, device: torch.device) -> Probe 
     return Probe.of(_extracted(views, out, device), out) if views else None
 
 
+def fill_cache(shard: Shard, out: Path, device: torch.device) -> None:
+    with memory_for("extracting features", "vision.image_size"):
+        extract(shard, out, device)
+
+
 def _extracted(views: ViewSet, out: Path, device: torch.device) -> ViewSet:
     for shard in views.shards:
-        extract(shard, out, device)
+        fill_cache(shard, out, device)
     return views

@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
+from sgg import InputError, Model
 from sgg.data.scenes import Scene
 from sgg.models.reference import PREFIX
 from tests.helpers import GOLDEN, draw_images, sgg, sgg_json, write_coco
 
 
-def write_checkpoint(path, backbone, **extra):
+def write_checkpoint(path, backbone, zipped=True, **extra):
     weights = {}
     for part in ("detector.weights", f"{backbone}-weights"):
         weights |= load_file(GOLDEN / "models" / f"{part}.safetensors")
@@ -19,7 +21,8 @@ def write_checkpoint(path, backbone, **extra):
     for name, value in load_file(GOLDEN / "models" / "union.safetensors").items():
         if name.startswith(PREFIX):
             weights[name] = value.repeat([wider.get(side, side) // side for side in value.shape])
-    torch.save({"model": {f"module.{name}": value for name, value in (weights | extra).items()}, "iteration": 1}, path)
+    saved = {"model": {f"module.{name}": value for name, value in (weights | extra).items()}, "iteration": 1}
+    torch.save(saved, path, _use_new_zipfile_serialization=zipped)
     return path
 
 
@@ -36,8 +39,14 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize("mode", ["predcls", "sgcls", "sgdet"])
 @pytest.mark.parametrize("backbone", ["motifs", "vctree", "transformer"])
 def test_its_backbone_and_sizes_are_read_from_its_tensors(tmp_path, data, backbone, mode):
-    command = "evaluate", write_checkpoint(tmp_path / "model_final.pth", backbone), data, "--mode", mode
-    options = "--set", "vision.image_size=64", "--set", "model.heads=4"
+    command = (
+        "evaluate",
+        write_checkpoint(tmp_path / "model_final.pth", backbone, zipped=mode == "sgcls"),
+        data,
+        "--mode",
+        mode,
+    )
+    options = "--set", "vision.image_size=64", "--set", "model.heads=4", "--set", "model.frequency_bias=trained"
     scores = sgg_json(*command, *options)
     assert (scores["ngR@100"] == 100, "object_accuracy" in scores) == (mode == "predcls", mode == "sgcls")
     assert f"{backbone}, {mode}; features: live" in sgg(*command, *options).stdout
@@ -54,3 +63,32 @@ def test_what_cannot_be_scored_rightly_is_refused(tmp_path, data):
     ]:
         result = sgg("evaluate", *arguments)
         assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+HEAD = "MODEL:\n  RPN: {ANCHOR_SIZES: !!python/tuple [32, 64]}\n  ROI_RELATION_HEAD:\n    TRANSFORMER: {NUM_HEAD: 4}\n"
+REFERENCE_CONFIG = f"{HEAD}    PREDICTOR: TransformerPredictor\n"
+SHA_GCL_CONFIG = f"{REFERENCE_CONFIG}GLOBAL_SETTING: {{RELATION_PREDICTOR: TransLikePredictor}}\n"
+
+
+def test_a_transformers_frequency_bias_is_used_only_if_its_code_base_did(tmp_path, data):
+    table = f"{PREFIX}predictor.freq_bias.obj_baseline.weight"
+    checkpoint = write_checkpoint(tmp_path / "model_final.pth", "transformer")
+    (tmp_path / "plain").mkdir()
+    zeroed = write_checkpoint(tmp_path / "plain" / "model.pth", "transformer", **{table: torch.zeros(144, 8)})
+
+    def relations(path=checkpoint, **changes):
+        given = {f"model.{key}": value for key, value in changes.items()}
+        model = Model(path, {"mode": "predcls", "data": data, "vision.image_size": 64, **given})
+        return model.predict(Image.new("RGB", (100, 80)), [[5, 5, 40, 40], [30, 10, 90, 50]], [1, 2])["relations"]
+
+    with pytest.raises(InputError, match=r"config\.yml .* model\.frequency_bias=none"):
+        relations()
+    biased, unbiased = (relations(heads=4, frequency_bias=choice) for choice in ("trained", "none"))
+    assert biased != unbiased == relations(zeroed, heads=4, frequency_bias="trained")
+    for config, expected in [(REFERENCE_CONFIG, biased), (SHA_GCL_CONFIG, unbiased)]:
+        (tmp_path / "config.yml").write_text(config)
+        assert relations() == expected
+    assert relations(frequency_bias="trained") == biased  # the user has the last word
+    (tmp_path / "config.yml").write_text(f"{HEAD}    PREDICTOR: MotifPredictor\n")  # another training's
+    with pytest.raises(InputError, match="holds a frequency bias"):
+        relations()

@@ -15,6 +15,7 @@ from orchestrator.mlflow_store import open_own_store
 from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
 from orchestrator.tracking import Writer
+from sgg.files import read_record
 from tests.helpers import eicr_search, sgg, sgg_json, write_experiment
 
 
@@ -101,6 +102,8 @@ def test_mlflow_mirrors_the_files_once(finished, out, monkeypatch):
     assert final.data.metrics["test/mR_at_100"] == row["test"]["mR@100"]
     assert final.data.params["eicr.lambda_max"] == str(row["searched"]["eicr.lambda_max"])
     assert final.data.tags["sgg.synthetic"] == "True"
+    started = read_record(out / "trials" / row["run_key"] / "environment.json")["starts"][0]["started"]
+    assert (final.info.start_time, final.info.end_time) == (int(1000 * started), int(1000 * row["finished"]))
     assert "result.json" in [artifact.path for artifact in client.list_artifacts(final.info.run_id)]
     assert not any(name.startswith("test/") for name in named["s point 0"].data.metrics)
 

@@ -79,4 +79,4 @@ if __name__ == "__main__":
     with connect("auto"):
         from orchestrator.teams import train_as_team
 
-        train_as_team(lambda: work(out), Shape(1, 0, 2), out / "train", cuda=False)
+        train_as_team(lambda: work(out), Shape(1, 0, 2), out / "train")

@@ -1,4 +1,4 @@
-"""A Ray cluster of two test hosts, each with 2 logical CPUs and 1 logical GPU."""
+"""A Ray cluster of two test hosts, each with 2 logical CPUs and 1 logical GPU, which torch cannot use."""
 
 import json
 import os
@@ -12,8 +12,10 @@ import pytest
 from orchestrator.manifest import Manifest
 from sgg.data.source import Source
 from sgg.files import read_record
+from sgg.training.gpus import gpu_fault, has_gpu
+from tests import helpers
 from tests.conftest import lacking
-from tests.helpers import ROOT, TINY, example, sgg_json, write_experiment
+from tests.helpers import ROOT, TINY, example, sgg_json
 from tests.processes.hosts import DASHBOARD, RAY, wired_hosts
 from tests.processes.support import LONGER, SGG, command, holder, mlflow_runs, outcomes, starts, wait_for
 
@@ -38,6 +40,17 @@ def hosts(tmp_path_factory):
 @pytest.fixture
 def head(hosts):
     return hosts[0]
+
+
+def write_experiment(folder, resources=(), **entries):
+    """By default a trial takes a whole node's CPUs, and no GPU."""
+    return helpers.write_experiment(folder, resources={"cpus": 2, "gpus": 0, **dict(resources)}, **entries)
+
+
+def run_on_pretend_gpus(head, path, out):
+    hook = json.dumps({"worker_process_setup_hook": "tests.gpu.on_ray.install"})
+    job = RAY, "job", "submit", "--address", DASHBOARD, "--runtime-env-json", hook
+    return head.run(*job, "--", *SGG, "run", path, "--out", out)
 
 
 def run(head, path, out, *options):
@@ -141,17 +154,47 @@ def test_storage_that_a_node_lacks_and_trials_that_cannot_fit_are_refused(head, 
 
 
 def test_fractions_share_a_gpu_and_the_long_trial_with_a_whole_one_starts_first(head, tmp_path):
-    overrides = [{"when": {"seed": 3}, "set": {"resources.gpus": 1, "train.steps": 1200}}]
+    overrides = [{"when": {"seed": 3}, "set": {"resources.gpus": 1, "train.steps": 400}}]
     matrix = {"backbone": "transformer", "seed": [0, 1, 2, 3]}
-    train = LONGER | {"steps": 600}
-    path = write_experiment(tmp_path, matrix=matrix, train=train, resources={"gpus": 0.5}, overrides=overrides)
-    result = run(head, path, tmp_path / "out")
-    assert result.returncode == 0, result.stderr
-    assert "torch finds none" in result.stderr
+    train = LONGER | {"steps": 200}
+    path = write_experiment(
+        tmp_path, matrix=matrix, train=train, resources={"cpus": 1, "gpus": 0.5}, overrides=overrides
+    )
+    result = run_on_pretend_gpus(head, path, tmp_path / "out")
+    assert result.returncode == 0, result.stdout + result.stderr
     first, second, third, whole = spans(tmp_path / "out")
-    assert {each[2]["gpus"] for each in (first, second, third, whole)} == {"0"}
+    assert {(each[2]["gpus"], each[2]["device"]) for each in (first, second, third, whole)} == {("0", "pretend")}
     assert first[2]["host"] == second[2]["host"] != whole[2]["host"]
     assert max(first[0], second[0], whole[0]) < min(first[1], second[1], whole[1]) < third[0]
+
+
+@pytest.mark.skipif(has_gpu(), reason="this machine's GPU may be usable")
+def test_gpus_that_ray_counts_and_torch_cannot_use_are_refused(head, tmp_path):
+    result = run(head, write_experiment(tmp_path, resources={"gpus": None}), tmp_path / "out")
+    assert result.returncode == 2, result.stderr
+    assert result.stderr.count(f"where Ray counts 1: {gpu_fault()}") == 2
+    assert not (tmp_path / "out" / "trials").exists()
+
+
+def test_a_cuda_error_ends_its_process_and_costs_the_next_trial_nothing(head, tmp_path):
+    (tmp_path / "faulty.py").write_text(
+        "import sgg\nfrom tests.gpu import pretend_cuda\n\nclass Loss(sgg.Objective):\n"
+        "    def forward(self, logits, *_):\n        pretend_cuda.fail('CUDA error: device-side assert triggered')\n"
+        "        return {'sum': logits.sum()}\n"
+    )
+    methods = {
+        "faulty": {"objective": "faulty:Loss", "train.steps": 99},
+        "on-cpu": {"resources.gpus": 0, "train.steps": 4},
+    }
+    matrix = {"backbone": "transformer", "method": ["faulty", "baseline", "on-cpu"]}
+    resources = {"gpus": 1, "retries": 0, "max_concurrent": 1}
+    path = write_experiment(tmp_path, matrix=matrix, methods=methods, resources=resources)
+    result = run_on_pretend_gpus(head, path, tmp_path / "out")
+    faulty, baseline, on_cpu = sgg_json("report", tmp_path / "out")
+    assert "device-side assert" in faulty["error"] and "process died" not in faulty["error"], result.stdout
+    begun = [starts(tmp_path / "out" / "trials" / row["run_key"]) for row in (baseline, on_cpu)]
+    assert [[start["gpus"] for start in each] for each in begun] == [["0"], [""]]
+    assert "Traceback" not in result.stdout
 
 
 def test_two_workers_compute_what_one_does(head, tmp_path):

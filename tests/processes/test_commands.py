@@ -18,6 +18,7 @@ from PIL import Image
 
 from sgg import Model
 from sgg.store import TrialFiles
+from sgg.training.gpus import gpu_fault, has_gpu
 from tests.helpers import ROOT, eicr_search, sgg_json, write_experiment
 from tests.processes.support import command, free_port, mlflow_runs, start, trial_files, wait_for
 
@@ -170,3 +171,10 @@ def test_the_real_experiment_shrunk(real_data, tmp_path):
     assert result.returncode == 0, result.stderr
     assert "not comparable with published" in result.stdout
     assert [row["test"]["R@100"] > 30 for row in sgg_json("report", tmp_path)] == [True] * 6
+
+
+@pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")
+def test_a_run_that_asks_for_an_absent_gpu_is_refused_with_torchs_reason(tmp_path):
+    result = command("run", write_experiment(tmp_path, resources={"gpus": 1}), "--out", tmp_path / "out")
+    assert result.returncode == 2
+    assert gpu_fault() in result.stderr and "resources.gpus to 0" in result.stderr

@@ -17,14 +17,14 @@ from tests.processes.support import command
 pytestmark = pytest.mark.slow
 
 SHRUNK = [
-    *("train.steps=2", "train.batch_size=2", "vision.image_size=64", "vision.max_detections=8"),
+    *("train.steps=2", "train.batch_size=2", "vision.image_size=64", "vision.max_detections=8", "resources.gpus=0"),
     *("model={hidden: 16, pair: 16, heads: 2, feed_forward: 16}", "camodule={width: 4, heads: 1, feed_forward: 4}"),
 ]
 
 
 @pytest.fixture
 def tiny_world(golden_data, real_data, tmp_path):
-    """The folder that docs/table1.md describes, with tiny datasets and tiny detectors."""
+    """The folder that docs/table1.md describes, with tiny datasets and tiny detectors, two in the old format."""
     root = tmp_path / "data"
     for name in ("vg150", "oiv6"):
         shutil.copytree(golden_data / name, root / name, copy_function=shutil.copyfile)
@@ -40,7 +40,7 @@ def tiny_world(golden_data, real_data, tmp_path):
     shutil.copyfile(real_data / "glove" / "glove.6B.50d.subset.txt", root / "glove" / "glove.6B.200d.txt")
     for name, folders in {"vg150": ["VG_100K", "VG_100K_2"], "gqa200": ["images"], "oiv6": ["images"]}.items():
         dataset = Source(name, str(root / name)).load()
-        write_detector(root / "detectors" / f"{name}.pth", len(dataset.classes))
+        write_detector(root / "detectors" / f"{name}.pth", len(dataset.classes), zipped=name == "gqa200")
         for number, split in enumerate(dataset.splits.values()):
             images = [
                 Scene(each, size, [], [], []) for each, size in zip(split.names, split.sizes.astype(int), strict=True)
