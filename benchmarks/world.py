@@ -1,7 +1,6 @@
 """Synthetic inputs at the reference's sizes: a dataset, a detector with random weights, and cached views."""
 
 import json
-from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ from safetensors.torch import save_file
 from sgg import ragged
 from sgg.config import TrialConfig
 from sgg.data import coco
-from sgg.data.scenes import BACKGROUND, Scene
+from sgg.data.frame import in_frame
+from sgg.data.scenes import BACKGROUND, Scene, Scenes
 from sgg.dotted import nest
 from sgg.features.faster_rcnn import FasterRCNN
 from sgg.presets import on_recipe
@@ -24,6 +24,7 @@ from sgg.trial import view_sets
 CLASSES, PREDICATES, RELATIONS = 151, 51, 7  # the first two with background
 WIDTH, HEIGHT, APPEARANCE, CHANNELS = 800, 600, 4096, 256
 BATCH, TRAINING_OBJECTS, TEST_OBJECTS, DETECTIONS = 12, 12, 13, 80
+PHOTO_SIZES = [(800, 600), (800, 600), (900, 600), (900, 600), (800, 800), (1000, 600), (800, 1066), (800, 1200)]
 NAMES = [BACKGROUND, *(f"class{n}" for n in range(1, CLASSES))], [BACKGROUND, *(f"p{n}" for n in range(1, PREDICATES))]
 
 
@@ -55,12 +56,16 @@ def write_annotations(root: Path, split: str, scenes: list[Scene]) -> None:
 
 
 class World:
-    def __init__(self, folder: Path, sizes: Sequence[tuple[int, int]] = ((WIDTH, HEIGHT),)) -> None:
+    """In a `varied` one, images differ in size and in their number of objects, and SGDet can be trained."""
+
+    def __init__(self, folder: Path, *, varied: bool = False) -> None:
         self.out, self.data, self.detector = folder / "out", folder / "data", folder / "detector.safetensors"
-        self.random = np.random.default_rng(0)
+        self.random, self.varied = np.random.default_rng(0), varied
         for split, images, objects in (("train", 240, TRAINING_OBJECTS), ("val", 12, TEST_OBJECTS), ("test", 2, 2)):
-            scenes = [random_scene(self.random, f"{split}{n}.jpg", objects) for n in range(images)]
-            scenes = [scene._replace(size=size) for scene, size in zip(scenes, cycle(sizes))]
+            counts = self.random.integers(2, 2 * objects - 1, images) if varied else [objects] * images
+            scenes = [random_scene(self.random, f"{split}{n}.jpg", int(count)) for n, count in enumerate(counts)]
+            if varied:
+                scenes = [scene._replace(size=size) for scene, size in zip(scenes, cycle(PHOTO_SIZES))]
             write_annotations(self.data, split, scenes)
             for scene in scenes:
                 noise = Image.fromarray(self.random.integers(0, 256, (HEIGHT // 8, WIDTH // 8, 3), np.uint8))
@@ -76,26 +81,32 @@ class World:
             if not shard.file(self.out).exists():
                 views = shard.views
                 truth = views.dataset.splits[views.split].take(np.arange(shard.start, shard.stop))
-                view = self._detections(len(truth), views.training) if views.detected else {"boxes": truth.boxes}
-                counts = np.full(len(truth) * views.views_per_image, len(view["boxes"]) // len(truth))
+                view = self._detections(truth, views.training) if views.detected else {"boxes": truth.boxes}
+                counts = np.full(len(truth), len(view["boxes"]) // len(truth)) if views.detected else truth.box_counts
                 if views.appearance:
                     shape = len(view["boxes"]), APPEARANCE
                     view["appearance"] = self.random.standard_normal(shape, np.float32).clip(0).astype(np.float16)
-                rows = np.arange(len(view["boxes"])).reshape(len(truth), -1).repeat(views.views_per_image, 0).ravel()
-                columns = {name: column[rows] for name, column in view.items()} | {"offsets": ragged.offsets_of(counts)}
+                by_image = np.split(np.arange(counts.sum()), counts.cumsum()[:-1])
+                rows = np.concatenate([np.tile(each, views.views_per_image) for each in by_image])
+                columns = {name: column[rows] for name, column in view.items()}
+                columns["offsets"] = ragged.offsets_of(counts.repeat(views.views_per_image))
                 save_tensors(shard.file(self.out), {k: torch.from_numpy(v) for k, v in columns.items()}, {})
         return config
 
-    def _detections(self, images: int, training: bool) -> dict[str, np.ndarray]:
-        count = images * (2 if training else DETECTIONS)  # no row trains on them
+    def _detections(self, truth: Scenes, training: bool) -> dict[str, np.ndarray]:
+        count = len(truth) * (2 if training and not self.varied else DETECTIONS)
         boxes, scores = random_boxes(self.random, count), detection_scores(self.random, count)
         probabilities = np.full((count, CLASSES), 1e-9, np.float32)
         probabilities[:, 0] += 1 - scores
         probabilities[np.arange(count), self.random.integers(1, CLASSES, count)] = scores
         view = {"boxes": boxes, "logits": np.log(probabilities)}
-        return view | (
-            {"assigned": np.ones(count, int)} if training else {"class_boxes": boxes[:, None].repeat(CLASSES, 1)}
-        )
+        if not training:
+            return view | {"class_boxes": boxes[:, None].repeat(CLASSES, 1)}
+        assigned = np.zeros(count, int)
+        if self.varied:  # the first of an image's detections are its true objects
+            found = DETECTIONS * ragged.owners(truth.box_counts) + ragged.slots(truth.box_counts)
+            boxes[found], assigned[found] = in_frame(truth).boxes, truth.labels
+        return view | {"assigned": assigned}
 
     def _write_detector(self) -> None:
         """ResNeXt-101-32x8d with FPN."""

@@ -11,7 +11,6 @@ vision:
   backbone: test_resnet # a tiny timm network, here with random weights
   pretrained: false
   image_size: 288
-  flip: false # some of these predicates tell left from right
 recipe: adamw
 model: {hidden: 32, pair: 64, heads: 4, feed_forward: 64, object_layers: 1, edge_layers: 1}
 train: {lr: 0.005, batch_size: 16, steps: 400, warmup_steps: 30, validate_every: 100, log_every: 20}

@@ -13,6 +13,7 @@ matrix:
 
 features: cached # on GPUs, --set resources.gpus=0.25 runs four such trials on each
 recipe: reference
+train.select_by: last # as the reference does
 methods:
   eicr: {recipe: eicr}
   baseline-eicr-recipe: {recipe: eicr}

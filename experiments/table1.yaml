@@ -14,6 +14,7 @@ matrix:
 features: live
 resources: {gpus: 1} # on CPUs the whole table would take years
 recipe: reference
+train.select_by: last # as the reference does
 methods:
   eicr: {recipe: eicr}
   baseline-eicr-recipe: {recipe: eicr}

@@ -14,6 +14,7 @@ from orchestrator.worker import Job, JobId, Outcome, disk_full
 from sgg.errors import DataChanged, InputError, disk_is_full
 from sgg.features.cache import ViewSet
 from sgg.files import digest, write_record
+from sgg.reruns import Reruns
 from sgg.store import TrialFiles
 from sgg.trial import Trial, view_sets
 
@@ -39,6 +40,7 @@ class Agenda:
         self._queued: set[JobId] = set()
         self._searches_of: dict[JobId, dict[str, Search]] = defaultdict(dict)  # those that a job is a point of
         self._view_sets: dict[ViewSet, ViewSet] = {}  # one of each, so that its key is worked out once
+        self._reruns = Reruns(out, again=plan.rerun)
         self._release()
 
     @property
@@ -58,7 +60,9 @@ class Agenda:
 
     @property
     def failed(self) -> bool:
-        rows = (row.error or (row.key, None) in self.errors for row in self.rows.values())
+        rows = (
+            row.error or {(row.key, None), (row.plain_key, None)} & self.errors.keys() for row in self.rows.values()
+        )
         points = (point.error for search in self.searches.values() for point in search.points)
         return bool(self.halted) or any(rows) or any(points)
 
@@ -68,7 +72,7 @@ class Agenda:
 
     def unfinished(self) -> list[Draft]:
         """The trials and searches that have something left to run."""
-        trials = [trial.draft for trial in self.plan.trials if self.rows[trial.draft.cell].status(self.out) != "done"]
+        trials = [trial.draft for trial in self.plan.trials if not self.rows[trial.draft.cell].is_done(self.out)]
         return trials + [search.planned.draft for search in self.searches.values() if not search.finished]
 
     def start(self) -> list[Cell]:
@@ -78,7 +82,7 @@ class Agenda:
         self._advance(self.searches.values())
         for files in filter(None, (row.files(self.out) for row in self.rows.values())):
             files.failure.unlink(missing_ok=True)
-        self._manifest.save(self.out)
+        self._save()
         listed = {row.cell for row in self._manifest.rows}
         return [row.cell for row in stored.rows if row.cell not in listed and row.status(self.out) == "done"]
 
@@ -121,7 +125,11 @@ class Agenda:
         waiting = len(self._waiting)
         self._advance(list(self._searches_of.get(job.id, {}).values()))
         if len(self._waiting) < waiting:
-            self._manifest.save(self.out)
+            self._save()
+
+    def _save(self) -> None:
+        self._reruns.save()
+        self._manifest.save(self.out)
 
     def _advance(self, searches: Iterable[Search]) -> None:
         for search in searches:
@@ -137,7 +145,7 @@ class Agenda:
 
     def _release(self) -> None:
         """Queue the matrix trials whose searches have all ended."""
-        waiting = []
+        waiting, plain_trials = [], []
         for planned in self._waiting:
             row = self.rows[planned.draft.cell]
             searches = [self.searches[key] for key in row.searches]
@@ -151,12 +159,18 @@ class Agenda:
                     if search.best is None:
                         raise InputError(f"Every point of search {search.planned.name} failed.")
                     row.searched |= search.points[search.best].values
-                trial = Trial.of(planned.draft.with_values(row.searched))
+                trial = self._reruns.latest(Trial.of(planned.draft.with_values(row.searched)))
             except InputError as error:
                 row.error = str(error)
             else:
                 row.run_key, row.key = trial.run_key, trial.key
                 self._queue(Job.of_trial(str(row.cell), trial, planned.draft.resources, self.out), trial, MATRIX)
+                if trial.config.decision != "plain":
+                    plain_trials.append((planned, plain := trial.under_plain_rule()))
+                    row.plain_key = plain.key
+        for planned, plain in plain_trials:  # last, since another row may be that very trial
+            label = f"{planned.draft.cell}, plain rule"
+            self._queue(Job.of_trial(label, plain, planned.draft.resources, self.out), plain, MATRIX)
         self._waiting = waiting
 
     def _queue(self, job: Job, trial: Trial, tier: int) -> None:

@@ -14,6 +14,7 @@ from filelock import Timeout
 from orchestrator.agenda import Agenda
 from orchestrator.cluster import connect, in_ray_job
 from orchestrator.manifest import Manifest, driver_lock
+from orchestrator.model_names import name_models
 from orchestrator.plan import Plan
 from orchestrator.preflight import preflight
 from orchestrator.progress import Progress
@@ -53,14 +54,17 @@ def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Agenda:
 
             yield OnRay(agenda, home)
 
-    return _drive(plan, out, on_ray)
+    return _drive(plan, out, on_ray, takes_names=True)
 
 
 def run_in_process(plan: Plan, out: Path) -> Agenda:
-    return _drive(plan, out, lambda agenda: nullcontext(InProcess(agenda)))
+    return _drive(plan, out, lambda agenda: nullcontext(InProcess(agenda)), takes_names=False)
 
 
-def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractContextManager[Executor]]) -> Agenda:
+def _drive(
+    plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractContextManager[Executor]], *, takes_names: bool
+) -> Agenda:
+    """With `takes_names`, its models replace earlier ones under models/. A lone trial is only a try, so it does not."""
     if missing := plan.missing():
         raise InputError("\n  ".join(["These files are missing:", *missing]))
     out = out.expanduser().resolve()
@@ -80,12 +84,14 @@ def _drive(plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractCon
                 file=sys.stderr,
             )
         mirroring.begin()
-        Manifest.open(out, plan.name).link_models(out)  # no name is left on a model that the plan has replaced
-        if executor:
-            with Progress(agenda) as progress:
-                executor.run(progress)
-        manifest = Manifest.open(out, plan.name)
-        manifest.link_models(out)
+        try:
+            if executor:
+                with Progress(agenda) as progress:
+                    executor.run(progress)
+        finally:
+            manifest = Manifest.open(out, plan.name)
+            for notice in name_models(manifest, out, take_over=takes_names):
+                print(notice, file=sys.stderr)
         with suppress(OSError):  # the command says so, when it tries again to print it
             write_report(manifest, out)
         mirroring.end()

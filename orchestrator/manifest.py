@@ -1,19 +1,16 @@
 """An experiment's table of contents in its output folder: which stored trial and search stands for each cell."""
 
-import re
 import uuid
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from orchestrator.schema import FILE_NAME
 from orchestrator.search import search_file
 from orchestrator.structure import Cell, Swept
 from sgg.errors import InputError
-from sgg.files import read_record, write_record
+from sgg.files import read_json, read_record, write_record
 from sgg.store import Status, TrialFiles
 
 
@@ -27,9 +24,14 @@ class Row:
     key: str | None = None
     error: str | None = None
     swept: Swept | None = None
+    plain_key: str | None = None  # with a decision rule: the trial that scores the same weights without it
 
     def files(self, out: Path) -> TrialFiles | None:
         return TrialFiles(out, self.run_key, self.key) if self.run_key and self.key else None
+
+    def is_done(self, out: Path) -> bool:
+        """With the plain rule as well."""
+        return self.status(out) == "done" and replace(self, key=self.plain_key or self.key).status(out) == "done"
 
     def status(self, out: Path) -> Status:
         files = self.files(out)
@@ -61,6 +63,10 @@ class Manifest:
         """The stored manifest, or an empty one."""
         if not _file(out, name).exists():
             return cls(name)
+        if not _is_manifest(_file(out, name)):
+            raise InputError(
+                f"{_file(out, name)} is in the place of this experiment's record. Move it, or give another --out."
+            )
         record = read_record(_file(out, name))
         rows = [
             Row(**row | {"cell": Cell(*row["cell"]), "swept": row.get("swept") and Swept(*row["swept"])})
@@ -71,8 +77,7 @@ class Manifest:
 
     @classmethod
     def all_in(cls, out: Path) -> list[Self]:
-        records = (out / "experiments").glob("*.json")
-        names = sorted(path.stem for path in records if path.name != FILE_NAME)  # `sgg init` may have written here too
+        names = sorted(path.stem for path in (out / "experiments").glob("*.json") if _is_manifest(path))
         if not names:
             raise InputError(f"{out} holds no experiment. Give the folder that 'sgg run' had as --out.")
         return [cls.open(out, name) for name in names]
@@ -80,21 +85,25 @@ class Manifest:
     def save(self, out: Path) -> None:
         write_record(_file(out, self.name), asdict(self))
 
-    def link_models(self, out: Path) -> None:
-        """Give each finished trial's model a readable name under models/, where the file system has links."""
-        folder, targets = out / "models" / self.name, {}
+    def shown_rows(self) -> list[Row]:
+        """Its rows, with each decision rule's weights under the plain rule before it, unless another row has those."""
+        rows, shown = [], {(*row.cell[:3], row.key) for row in self.rows}
         for row in self.rows:
-            if (files := row.files(out)) and files.result.exists():
-                name = re.sub(r"[^\w.+=-]", "_", "-".join(map(str, row.cell)))[:180]
-                targets[f"{name}-{row.key}" if name in targets else name] = Path("../..", files.model.relative_to(out))
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            for link in filter(Path.is_symlink, list(folder.iterdir())):
-                if link.readlink() != targets.get(link.name) and link.readlink().is_relative_to("../../trials"):
-                    link.unlink()
-            for name, target in targets.items():
-                if not (folder / name).exists():
-                    (folder / name).symlink_to(target, target_is_directory=True)
+            if row.plain_key and (place := (*row.cell[:3], row.plain_key)) not in shown:
+                shown.add(place)
+                cell = row.cell._replace(method=f"{row.cell.method} (plain rule)")
+                rows.append(Row(cell, row.identity, [], run_key=row.run_key, key=row.plain_key))
+            rows.append(row)
+        return rows
+
+
+def _is_manifest(path: Path) -> bool:
+    """The folder may hold a user's own files too. One of ours that is damaged counts, so that it is reported."""
+    try:
+        record = read_json(path)
+    except InputError:
+        return path.is_file() and path.read_bytes().startswith(b'{"format":')
+    return isinstance(record, dict) and {"format", "rows", "searches", "id"} <= record.keys()
 
 
 def driver_lock(out: Path) -> FileLock:

@@ -58,12 +58,12 @@ def metric_name(name: str) -> str:
 
 def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
     """Parents come before their children. A trial appears once it has started. `active`: a driver is at work."""
-    unfinished = "RUNNING" if active else "KILLED"
-    statuses = [row.status(out) for row in manifest.rows]
+    unfinished, rows = "RUNNING" if active else "KILLED", manifest.shown_rows()
+    statuses = [row.status(out) for row in rows]
     status = unfinished if set(statuses) - {"done", "failed"} else "FAILED" if "failed" in statuses else "FINISHED"
     page = report_folder(out, manifest.name) / PAGE
     written = page.exists() and page.stat().st_mtime_ns
-    version = digest([[(row.cell, row.key) for row in manifest.rows], status != "RUNNING" and statuses, written])
+    version = digest([[(row.cell, row.key) for row in rows], status != "RUNNING" and statuses, written])
     yield View(ROOT, None, manifest.name, status, version, partial(_experiment, manifest, out, page))
 
     for search in manifest.searches:
@@ -83,7 +83,7 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
                 else:
                     yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
 
-    for row in manifest.rows:
+    for row in rows:
         if stored := row.files(out):
             labels = _labels("trial", row.cell, {})
             yield from _trial_view(digest([row.cell, row.key]), ROOT, str(row.cell), stored, labels, active)

@@ -12,12 +12,13 @@ from typing import Any
 from orchestrator.document import split_option
 from orchestrator.spec import RESOURCE_KEYS, Spec
 from orchestrator.structure import Cell, Range, Resources, SearchSpec, Swept
-from sgg.config import TrialConfig, own_modules
+from sgg.config import PLUGGABLE, TrialConfig
+from sgg.data.images import forget_surveys
 from sgg.dotted import flatten, nest
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.plugins import Code, find_code
-from sgg.presets import on_recipe
+from sgg.resolve import resolve
 from sgg.settings import names_among
 from sgg.trial import input_files, missing_inputs
 
@@ -68,7 +69,9 @@ class PlannedTrial:
 
 
 class Plan:
-    def __init__(self, spec: Spec, only: Sequence[str] = ()) -> None:
+    def __init__(self, spec: Spec, only: Sequence[str] = (), *, rerun: bool = False) -> None:
+        forget_surveys()
+        self.rerun = rerun
         self.spec, self.name, self.limits = spec, spec.structure.name, spec.structure.resources
         self._searches: dict[tuple[str, Cell], PlannedSearch] = {}
         self.code: dict[str, Code] = {}  # of users' parts, by module
@@ -100,7 +103,10 @@ class Plan:
 
     def _distinct_readers(self) -> Iterable[TrialConfig]:
         configs = (draft.config for draft in self.drafts)
-        return {(c.source, c.word_vectors, c.evaluation, c.features, c.vision, c.mode): c for c in configs}.values()
+        return {
+            (c.source, c.word_vectors, c.evaluation, c.features, c.vision, c.mode, *c.own_files(*PLUGGABLE)): c
+            for c in configs
+        }.values()
 
     def notices(self) -> list[str]:
         """What is allowed, since a narrowed or shrunk experiment has it, but may be a mistake."""
@@ -115,12 +121,13 @@ class Plan:
     def trial(self, cell: Cell) -> PlannedTrial:
         draft, searches = self._draft(cell), []
         searched: dict[str, str] = {}
+        particular = self.spec.structure.methods[cell.method] | self._overrides(cell)
         for name, spec in self.spec.structure.search.items():
             space = {key: span for key, span in spec.space.items() if key not in self.spec.forced}
             if not (space and spec.when.matches(cell)):
                 continue
             for key in space:
-                if key in self._particular(cell) and "_options." not in key:  # an option has no other starting value
+                if key in particular and "_options." not in key:  # an option has no other starting value
                     raise InputError(
                         f"{key} is set for trial {cell} by its method or an override, and also by search.{name}. "
                         "Drop one, or narrow the search's 'when'."
@@ -152,8 +159,8 @@ class Plan:
                 raise InputError(f"search.{name}.trials is {spec.trials}, but its space has only {size:g} points.")
         return self._searches[name, cell]
 
-    def _particular(self, cell: Cell) -> dict[str, Any]:
-        settings = dict(self.spec.structure.methods[cell.method])
+    def _overrides(self, cell: Cell) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
         for override in self.spec.structure.overrides:
             if override.when.matches(cell):
                 settings |= override.set
@@ -162,21 +169,25 @@ class Plan:
         return settings
 
     def _draft(self, cell: Cell, extra: Mapping[str, Any] | None = None) -> Draft:
-        """Later layers win: the recipe, the file, the method, each override, a search's own, and --set."""
+        """After its method come each override, a search's own settings, and --set."""
         structure = self.spec.structure
-        settings = {**self.spec.settings, **self._particular(cell), **(extra or {}), **self.spec.forced}
         axes = {
             "data": structure.datasets[cell.dataset],
             "backbone": cell.backbone,
             "mode": cell.mode,
             "seed": cell.seed,
         }
+        later = {**self._overrides(cell), **(extra or {}), **self.spec.forced}
+        method = structure.methods[cell.method]
+        settings = resolve(shared=self.spec.settings, method=method, later=later, axes=axes, find=self._find_code)
         resources = structure.resources.model_dump(include=set(Resources.model_fields))
         resources |= {key.partition(".")[2]: settings.pop(key) for key in RESOURCE_KEYS if key in settings}
-        for module in (modules := own_modules(settings | axes)):
-            self.code[module] = self.code.get(module) or find_code(module, self.spec.folders)
-        code = {"code": {module: self.code[module] for module in modules}}
-        return Draft(cell, on_recipe(settings | axes) | code, _resources(resources, cell))
+        return Draft(cell, settings, _resources(resources, cell))
+
+    def _find_code(self, module: str) -> Code:
+        if module not in self.code:
+            self.code[module] = find_code(module, self.spec.folders)
+        return self.code[module]
 
 
 def _check_size(trials: int) -> None:

@@ -9,7 +9,7 @@ from sgg.data.words import awaits_download
 from sgg.features import cache
 from sgg.files import recall
 from sgg.training.inputs import Inputs, zero_shot_masks
-from sgg.trial import check_images, view_set, vision_of
+from sgg.trial import check_images, view_sets, vision_of
 
 
 def preflight(plan: Plan, *, download: bool = True) -> list[str]:
@@ -25,7 +25,9 @@ def preflight(plan: Plan, *, download: bool = True) -> list[str]:
     readers = {(c.source, c.features == "none", c.evaluation.test): c for c in configs}
     notices += dict.fromkeys(notice for config in readers.values() for notice in check_images(config))
     _check_own_parts([draft.config for draft in ready if draft.config.code])
-    for config in {(c.source, c.vision, c.mode == "sgdet"): c for c in configs if c.features != "none"}.values():
+    for config in {
+        (c.source, c.vision, c.mode == "sgdet", c.evaluation.test): c for c in configs if c.features != "none"
+    }.values():
         (_load_frozen_models if download else _check_vision_files)(config)
     return notices
 
@@ -37,7 +39,7 @@ def _check_annotations(plan: Plan, drafts: list[Draft]) -> list[str]:
         config = draft.config
         rules = config.logit_module == "camodule" and config.camodule.rules
         reads = config.source, config.word_vectors, config.model.embedding, config.evaluation, config.select_by, rules
-        distinct[reads] = draft
+        distinct[reads, config.model.frequency_bias == "none", config.decision == "bayes"] = draft
     for draft in sorted(distinct.values(), key=lambda draft: draft.config.data):
         inputs, name = Inputs.load(draft.config), draft.cell.dataset
         for search in plan.searches:
@@ -66,8 +68,9 @@ def _load_frozen_models(config: TrialConfig, *, download: bool = True) -> None:
 
     vision = config.vision
     load_extractor(vision, len(config.source.load().classes), weights=download)
-    if (views := view_set(config, "val")) and (download or not vision.hf_detector or Path(vision.hf_detector).is_dir()):
-        load_box_source(views)
+    if download or not vision.hf_detector or Path(vision.hf_detector).is_dir():
+        for views in view_sets(config):
+            load_box_source(views)
 
 
 def _check_vision_files(config: TrialConfig) -> None:
@@ -80,6 +83,12 @@ def _check_vision_files(config: TrialConfig) -> None:
     vision, detected = vision_of(config), config.mode == "sgdet"
     recall(
         "checks",
-        [cache.VERSION, config.source.fingerprint(), vision.used(detected), vision.fingerprints(detected)],
+        [
+            cache.VERSION,
+            config.source.fingerprint(),
+            vision.model_dump(mode="json"),
+            vision.fingerprints(detected),
+            config.evaluation.test,
+        ],
         check,
     )

@@ -10,9 +10,10 @@ from orchestrator.structure import Cell
 from orchestrator.text import table
 from sgg.config import TrialConfig
 from sgg.data.words import awaits_download
+from sgg.errors import InputError, OutOfMemory
 from sgg.features.cache import ViewSet
 from sgg.files import recall
-from sgg.trial import Trial, view_sets
+from sgg.trial import Trial, flips, view_sets
 
 
 def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
@@ -37,13 +38,14 @@ def preview(plan: Plan, out: Path | None) -> dict[str, Any]:
     if not (missing or downloads):
         for trial, planned in zip(trials, plan.trials, strict=True):
             trial["key"] = None if planned.searches else Trial.of(planned.draft.config).key
+            trial["settings"] |= _flip(planned.draft.config)
     agenda = Agenda(plan, out) if out and not (missing or downloads) else None
     if out and not missing and not (agenda and agenda.finished):
         notices += preflight(plan, download=False)
     if agenda:
         for trial, planned, row in zip(trials, plan.trials, agenda.rows.values(), strict=True):
             trial |= {"key": row.key, "status": row.status(agenda.out)}
-            trial["settings"] = _known_settings(planned, row.searched)
+            trial["settings"] = _known_settings(planned, row.searched) | _flip(planned.draft.config)
         weights, features = _disk_needed(agenda)
         disk = weights + features
     return {
@@ -85,6 +87,11 @@ def _known_settings(trial: PlannedTrial, searched: dict[str, Any]) -> dict[str, 
     return config.used() | config.deciding() | undecided
 
 
+def _flip(config: TrialConfig) -> dict[str, bool]:
+    """Its default follows the data."""
+    return {"vision.flip": flips(config)} if config.features != "none" and config.vision.flip is None else {}
+
+
 def _disk_needed(agenda: Agenda) -> tuple[int, int]:
     """Bytes of weights, and of cached views."""
     configs = [t.draft.config for t in agenda.plan.trials if agenda.rows[t.draft.cell].status(agenda.out) != "done"]
@@ -124,9 +131,14 @@ def _weight_bytes(config: TrialConfig) -> int:
     def size() -> str:
         from sgg.training.build import build_model
         from sgg.training.inputs import Inputs
+        from sgg.training.memory import memory_for
 
         inputs = Inputs.load(config)
-        model = build_model(config, inputs.counts, inputs.word_vectors)
+        try:
+            with memory_for("building the model", "model.hidden or model.pair"):
+                model = build_model(config, inputs.counts, inputs.word_vectors)
+        except OutOfMemory as error:
+            raise InputError(str(error)) from error
         return str(sum(each.nbytes for each in model.state_dict().values()))
 
     shaping = {key: value for key, value in config.used().items() if not key.startswith(("train.", "eicr.", "seed"))}

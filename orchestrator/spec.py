@@ -12,6 +12,7 @@ from sgg.data.source import Source
 from sgg.data.words import DOWNLOADS
 from sgg.dotted import assigned, flatten, nest
 from sgg.errors import InputError
+from sgg.features.settings import LOCAL
 from sgg.plugins import is_plugin
 from sgg.presets import METHODS, PARTS, SLOTS
 from sgg.settings import names_among, nearest_key
@@ -159,6 +160,9 @@ def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = 
         is_path = key in TrialSettings.PATHS and isinstance(value, str) and value not in DOWNLOADS
         is_path |= key == "vision.hf_detector" and isinstance(value, str) and Path(absolute(value, base)).is_dir()
         layer[key] = absolute(value, base) if is_path else value
+        if key == "vision.backbone" and str(value).startswith(LOCAL):
+            folders = [absolute(value.removeprefix(LOCAL), start) for start in (base, Path.cwd())]
+            layer[key] = LOCAL + next((folder for folder in folders if Path(folder).is_dir()), folders[0])
     TrialSettings.check_values(nest(layer), where)
     return layer
 

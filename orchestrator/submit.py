@@ -34,9 +34,7 @@ def submit(experiment: Path, code: Iterable[Code], options: Sequence[str], addre
     variables = _variables(experiment.read_text(errors="replace") + " ".join(options))
     with privacy.environment(**privacy.RAY), _client(address) as client, TemporaryDirectory() as folder:
         for package in packages():
-            shutil.copytree(
-                package, Path(folder, package.name), ignore=shutil.ignore_patterns("__pycache__", "experiments")
-            )
+            shutil.copytree(package, Path(folder, package.name), ignore=shutil.ignore_patterns("__pycache__"))
         Path(folder, shipped.parent).mkdir()
         shutil.copyfile(experiment, folder / shipped)
         for module in code:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from sgg.errors import some
 from sgg.metrics.names import KS
 
 
@@ -20,10 +21,33 @@ def percent(score: float | None) -> str:
     return "-" if score is None else f"{score:.1f}"
 
 
+def ceiling_notes(results: Iterable[Mapping[str, float | None]]) -> list[str]:
+    """For the splits that lack predicates."""
+    ceilings = (scores.get("mR_ceiling") or 100 for scores in results)
+    return [
+        f"The split lacks some predicates, which count as 0 in mR, so mR is at most {ceiling:.1f}. "
+        "mR_present is the mean over the predicates that it has."
+        for ceiling in dict.fromkeys(ceilings)
+        if ceiling < 100
+    ]
+
+
+def selection_notes(methods: Iterable[tuple[str, str]]) -> list[str]:
+    """For methods whose checkpoints were not all chosen by the same rule, each with its own."""
+    by_rule: dict[str, dict[str, None]] = {}
+    for method, rule in methods:
+        by_rule.setdefault(rule, {})[method] = None
+    parts = "; ".join(f"by {rule} for {some(names, 6)}" for rule, names in by_rule.items())
+    return [f"These rows are not on equal terms, since the checkpoint was chosen {parts}."] if len(by_rule) > 1 else []
+
+
 def summary_text(
-    scores: Mapping[str, float | None], predicates: Sequence[str], per_predicate: Mapping[str, Sequence[float]]
+    scores: Mapping[str, float | None], predicates: Sequence[str], per_predicate: Mapping[str, Sequence[float | None]]
 ) -> str:
     """One split's scores: a row for each metric and a column for each K."""
+    notes = ceiling_notes([scores])
+    if scores["mR_ceiling"] == 100:
+        scores = {name: score for name, score in scores.items() if not name.startswith("mR_")}
     families = [name.replace(f"@{KS[0]}", "@{}") for name in scores if f"@{KS[0]}" in name]
     lines = [[family.format("K"), *(percent(scores[family.format(k)]) for k in KS)] for family in families]
     tables = [table(["K", *map(str, KS)], lines, numeric_from=1)]
@@ -32,7 +56,7 @@ def summary_text(
     if per_predicate:
         rows = [[name, *map(percent, row)] for name, *row in zip(predicates, *per_predicate.values(), strict=True)]
         tables.append(table(["predicate", *(name.replace("mR", "R") for name in per_predicate)], rows, numeric_from=1))
-    return "\n\n".join(tables)
+    return "\n\n".join(tables + notes)
 
 
 def check_text(found: Mapping[str, Any]) -> str:

@@ -128,7 +128,8 @@ def _outcome_of_error(trial: Any) -> Outcome:
     """A job that did not end its process itself is lost. Its workers may also have failed to reach each other."""
     if not (trial and trial.error_file):
         return Outcome("lost", "It never started.")
-    if isinstance(cause := getattr(trial.get_pickled_error(), "cause", None), Ended):
+    error = pickle.loads(Path(trial.pickled_error_file).read_bytes()) if trial.pickled_error_file else None
+    if isinstance(cause := getattr(error, "cause", None), Ended):
         return cause.args[0]
     return Outcome("lost", f"{redacted(Path(trial.error_file).read_text().strip().splitlines()[-1]):.400}")
 

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from sgg.config import Mode, TrialConfig, own_modules
+from sgg.config import Mode, TrialConfig
 from sgg.data.images import forget_surveys
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
@@ -13,10 +14,12 @@ from sgg.data.statistics import Counts, Statistics
 from sgg.data.words import class_vectors, located, unknown_notice
 from sgg.dotted import flatten, nest
 from sgg.errors import InputError, writing_to
-from sgg.metrics.prediction_file import absent_notice, score_file
+from sgg.metrics.prediction_file import score_file
 from sgg.plugins import find_code
-from sgg.presets import METHODS, on_recipe
+from sgg.presets import METHODS
+from sgg.resolve import resolve
 from sgg.settings import names_among
+from sgg.store import TrialFiles, training_triplets
 
 log = logging.getLogger(__name__)
 
@@ -50,11 +53,15 @@ def train(
     method: str = "baseline",
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
+    rerun: bool = False,
 ) -> Result:
-    """Run or resume one trial in this process, on a GPU if there is one. `settings` are an experiment file's."""
+    """Run or resume one trial in this process, on a GPU if there is one.
+
+    `settings` are those at the top level of an experiment file. With `rerun` it trains again, even if it is done.
+    """
     import torch
 
-    from sgg.store import TrialFiles
+    from sgg.reruns import Reruns
     from sgg.training.build import check_own_parts
     from sgg.training.gpus import has_gpu, require_gpu
     from sgg.training.inputs import Inputs
@@ -71,19 +78,24 @@ def train(
     for name in given.keys() & {*axes, "method", "code"}:
         raise InputError(f"{name} is not among the settings. Give it to train() itself.")
     given |= {key: located(Path(given[key]), fetch=False) for key in TrialConfig.PATHS if given.get(key)}
-    given = on_recipe(METHODS[method] | given | axes)
-    code = {module: find_code(module, [Path.cwd()]) for module in own_modules(given)}
-    config = TrialConfig.parse(nest(given) | {"code": code})
+    for key in given.keys() & METHODS[method].keys():
+        if str(given[key]).lower() != METHODS[method][key]:
+            log.warning(f"{key} is {METHODS[method][key]}, since the method {method} sets that, as in an experiment.")
+    find = partial(find_code, folders=[Path.cwd()])
+    config = TrialConfig.parse(nest(resolve(shared=given, method=METHODS[method], later={}, axes=axes, find=find)))
     forget_surveys()
     for notice in Inputs.load(config).notices() + check_images(config):
         log.warning(notice)
-    trial, out = Trial.of(config), Path(out).expanduser().resolve()
+    out = Path(out).expanduser().resolve()
+    reruns = Reruns(out, again=rerun)
+    trial = reruns.latest(Trial.of(config))
     with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
     if gpu := has_gpu():
         require_gpu()
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if gpu else [], device_type="cuda"):
         check_own_parts(config)
+        reruns.save()
         result = run_trial(trial, out, gpu=gpu)
     files = TrialFiles(out, trial.run_key, trial.key)
     return Result(files.model, result["val"], result.get("test"), files.predictions if config.predictions else None)
@@ -95,15 +107,21 @@ def score(
     mode: str,
     *,
     zero_shot: Path | str | None = None,
+    model: Path | str | None = None,
     open_images: bool = False,
     relation_nms: bool = False,
 ) -> dict[str, float | None]:
-    """Anyone's predictions on the test split, from a file as `sgg score` reads it."""
+    """Anyone's predictions on the test split, from a file as `sgg score` reads it. Ours may name its `model`."""
     [mode] = names_among([mode], get_args(Mode), "mode")
-    protocol = {"open_images": open_images, "relation_nms": relation_nms}
-    summary, absent = score_file(
-        dataset, Path(predictions).expanduser(), mode, zero_shot=Path(zero_shot) if zero_shot else None, **protocol
+    scored = score_file(
+        dataset,
+        Path(predictions).expanduser(),
+        mode,
+        zero_shot=Path(zero_shot) if zero_shot else None,
+        trained_on=training_triplets(Path(model).expanduser(), dataset) if model else None,
+        open_images=open_images,
+        relation_nms=relation_nms,
     )
-    if absent:
-        log.warning(absent_notice(absent))
-    return summary.scores
+    for notice in scored.notices:
+        log.warning(notice)
+    return scored.summary.scores

@@ -3,6 +3,7 @@
 This module imports no torch, so an experiment is checked and planned at once.
 """
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -22,6 +23,7 @@ BACKBONES = ("motifs", "vctree", "transformer")
 Backbone = Annotated[str, part(*BACKBONES)]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
+Selection = Annotated[str, AfterValidator(lambda name: choose(name, [*METRICS, *OPEN_IMAGES_METRICS, "last"]))]
 Environment = Literal["normal", "balanced", "over_balanced"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Options = dict[str, JsonValue]  # the keyword arguments of a user's own part
@@ -57,7 +59,7 @@ class TrainConfig(Settings):
     positives_per_image: PositiveInt = 256
     precision: Literal["mixed", "float32"] = "mixed"  # a CPU always computes in float32
     validate_every: PositiveInt = 2000
-    select_by: Metric | None = None
+    select_by: Selection | None = None
     log_every: PositiveInt = 50
 
     @model_validator(mode="after")
@@ -191,8 +193,8 @@ class TrialConfig(TrialSettings):
 
     @property
     def select_by(self) -> str:
-        """The validation metric that chooses the checkpoint."""
-        return self.train.select_by or ("R@100" if self.objective == "cross_entropy" else "F@100")
+        """The validation metric that chooses the checkpoint, or 'last'. Every method has the same default."""
+        return self.train.select_by or "F@100"
 
     @property
     def curriculum_steps(self) -> int:
@@ -255,10 +257,27 @@ class TrialConfig(TrialSettings):
             used | self._own("decision") | ({"evaluation.relation_nms": True} if self.evaluation.relation_nms else {})
         )
 
-    def plain(self) -> Self:
-        """The trial of the same training run for which `deciding` is empty."""
-        evaluation = self.evaluation.model_copy(update={"relation_nms": False})
-        return self.model_copy(update={"decision": "plain", "evaluation": evaluation})
+    def of_run(self) -> Self:
+        """The settings that its training run stores. Any trial of that run gives the same rule and evaluation."""
+        evaluation = EvaluationConfig(batch_size=self.evaluation.batch_size)
+        return self.model_copy(update={"decision": "plain", "evaluation": evaluation}).of_trial()
+
+    def of_trial(self) -> Self:
+        """With the defaults of the decision rules that it does not use, and none of their code."""
+        unused = {"additive": AdditiveConfig(), "bayes": BayesConfig(), "decision_options": {}}
+        unused.pop("decision_options" if is_plugin(self.decision) else self.decision, None)
+        code = {module: self.code[module] for module in own_modules(vars(self))}
+        return self.model_copy(update=unused | {"code": code})
+
+    def own_files(self, *slots: str) -> list[Path]:
+        """What its own parts in these slots read: the files that their code or their options name."""
+        files = []
+        for slot in filter(lambda slot: is_plugin(getattr(self, slot)), slots):
+            options = getattr(self, f"{slot}_options").values()
+            texts = (each for value in options for each in (value if isinstance(value, list) else [value]))
+            files += self.code[module_of(getattr(self, slot))].inputs
+            files += [Path(text).absolute() for text in texts if isinstance(text, str) and os.path.isfile(text)]  # noqa: PTH113 (any text)
+        return files
 
     def _own(self, slot: str) -> dict[str, Any]:
         """What a user's part in that slot adds to a key."""

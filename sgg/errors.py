@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -60,3 +60,7 @@ def some(items: Iterable[object], most: int = 3) -> str:
     """The first few items, and how many more there are."""
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def first_of(sentences: Sequence[str]) -> str:
+    return sentences[0] + (f" {len(sentences) - 1:,} more are like it." if len(sentences) > 1 else "")

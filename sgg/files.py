@@ -6,15 +6,15 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
-from sgg.errors import InputError
+from sgg.errors import DataChanged, InputError
 
 FORMAT = 1
 
@@ -42,6 +42,11 @@ def link(source: Path, path: Path) -> None:
             partial.hardlink_to(source)
         except OSError:
             shutil.copyfile(source, partial)
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be written there, once it is made."""
+    return os.access(next(filter(Path.exists, (folder, *folder.absolute().parents))), os.W_OK)
 
 
 def read_json(path: Path) -> Any:
@@ -102,14 +107,45 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SGG_CACHE") or "~/.cache/sgg").expanduser().absolute()
 
 
+class FileState(NamedTuple):
+    """It differs after any write, even one that is undone."""
+
+    size: int
+    inode: int
+    modified: int
+    changed: int
+
+
+def file_state(path: Path | str) -> FileState:
+    stat = os.stat(path)  # noqa: PTH116 (making 100,000 Path objects takes longer)
+    return FileState(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+class Watch:
+    """Notices whether files are written from now on. Make it before their content is read or hashed."""
+
+    def __init__(self, paths: Iterable[Path | str]) -> None:
+        self._states = {str(path): self._state(path) for path in paths}
+
+    def require_unchanged(self, *paths: Path | str) -> None:
+        """These files, or else all."""
+        if any(self._state(path) != self._states.get(str(path)) for path in paths or self._states):
+            raise DataChanged
+
+    @staticmethod
+    def _state(path: Path | str) -> FileState | None:
+        with suppress(OSError):
+            return file_state(path)
+        return None
+
+
 def fingerprint(*paths: Path | str) -> str:
     """The hash of some files' content, remembered for as long as they are untouched."""
     try:
-        stats = list(map(os.stat, paths))
-        state = [(s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for s in stats], list(map(str, paths))
+        states = list(map(file_state, paths))
         # A younger file could change again within one tick of its timestamps.
-        settled = time.time() - max((stat.st_ctime for stat in stats), default=0) > 2
-        return recall("fingerprints", state, lambda: _hash_all(paths), keep=settled)
+        settled = time.time() - max((state.changed for state in states), default=0) / 1e9 > 2
+        return recall("fingerprints", [states, list(map(str, paths))], lambda: _hash_all(paths), keep=settled)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
 
@@ -126,13 +162,9 @@ def recall(kind: str, key: Any, work_out: Callable[[], str], *, keep: bool = Tru
     return answer
 
 
-def hashes(paths: Sequence[Path | str]) -> list[str]:
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(_hash, paths))
-
-
 def _hash_all(paths: Sequence[Path | str]) -> str:
-    each = hashes(paths)
+    with ThreadPoolExecutor() as pool:
+        each = list(pool.map(_hash, paths))
     return each[0] if len(each) == 1 else digest(each)
 
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from sgg.files import atomic, has_record, read_record, stamp, unstamp
+from sgg.data.scenes import Dataset
+from sgg.errors import InputError
+from sgg.files import atomic, has_record, open_arrays, read_record, stamp, unstamp
 
 Status = Literal["pending", "running", "interrupted", "failed", "done"]
 CONFIG, WEIGHTS, STATISTICS = "config.json", "weights.safetensors", "statistics.safetensors"  # together, a model
@@ -53,7 +56,7 @@ class TrialFiles:
 
     @property
     def model(self) -> Path:
-        """The folder that stands for the trained model. A trial with a decision rule has its own."""
+        """The folder that stands for the trained model. A trial with its own rule or protocol has one."""
         return self.result.parent if (self.result.parent / CONFIG).exists() else self.folder
 
     def lock(self) -> FileLock:
@@ -78,3 +81,12 @@ class TrialFiles:
 
     def error(self) -> str | None:
         return read_record(self.failure)["error"] if self.status() == "failed" else None
+
+
+def training_triplets(model: Path, dataset: Dataset) -> np.ndarray:
+    """[T, 3] those that the model in this folder was trained on."""
+    file = next(filter(Path.exists, (model / STATISTICS, model.resolve().parent / STATISTICS)), model / STATISTICS)
+    with open_arrays(file, "Give a trained model's folder.") as stored:
+        if json.loads(stored.metadata()["sgg"])["classes"] != list(dataset.classes):
+            raise InputError(f"{model} was trained on other classes than this dataset has.")
+        return stored.get_tensor("triplets")[:, :3]

@@ -1,14 +1,15 @@
 """What a trial reads, and its identity: its settings together with the content of those files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from sgg import CORE_VERSION
-from sgg.config import TrialConfig
+from sgg.config import PLUGGABLE, TrialConfig
 from sgg.data.detections import OWN_DETECTIONS
 from sgg.data.images import require_images, survey
+from sgg.data.leaks import require_distinct_splits
 from sgg.data.words import DOWNLOADS, OWN_VECTORS, located
 from sgg.errors import DataChanged, InputError, some
 from sgg.features import cache
@@ -24,6 +25,8 @@ class Trial:
     config: TrialConfig
     inputs: dict[str, str | None]  # fingerprints of what training reads
     test_inputs: list[str | None]  # and of what only testing does
+    rule_inputs: str | None = None  # and of what a user's decision rule does
+    rerun: int = 0  # how often its run was asked for again
 
     @classmethod
     def of(cls, config: TrialConfig) -> Self:
@@ -36,16 +39,25 @@ class Trial:
             )
             inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
             test_inputs += [survey(source, "test").fingerprint] if config.evaluation.test else []
-        return cls(config, inputs, test_inputs)
+            config = config.model_copy(update={"vision": config.vision.model_copy(update={"flip": flips(config)})})
+        if files := config.own_files("backbone", "logit_module", "objective"):
+            inputs["own_files"] = fingerprint(*files)
+        return cls(
+            config, inputs, test_inputs, fingerprint(*files) if (files := config.own_files("decision")) else None
+        )
 
     def check_unchanged(self) -> None:
-        if Trial.of(self.config) != self:
+        if replace(Trial.of(self.config), rerun=self.rerun) != self:
             raise DataChanged
+
+    def under_plain_rule(self) -> Self:
+        """The trial that scores the same weights in the same way, without its decision rule."""
+        return replace(self, config=self.config.model_copy(update={"decision": "plain"}).of_trial(), rule_inputs=None)
 
     @cached_property
     def run_key(self) -> str:
         """Names the training run: all that decides the weights. Trials that share it train once."""
-        return digest([CORE_VERSION, self.config.used(), *self.inputs.values()])
+        return digest([CORE_VERSION, self.config.used(), self.inputs, self.rerun])
 
     @cached_property
     def key(self) -> str:
@@ -53,7 +65,7 @@ class Trial:
         evaluation = self.config.evaluation.model_dump(include={"test", "open_images"}) | self.config.deciding()
         evaluation |= {"predictions": True} if self.config.predictions else {}
         listed = bool(self.config.scored_splits.get("test"))
-        return digest([self.run_key, evaluation, [listed, *self.test_inputs] if self.test_inputs else None])
+        return digest([self.run_key, evaluation, listed, self.test_inputs, self.rule_inputs])
 
 
 def input_files(config: TrialConfig, *, images: bool = False) -> list[Path]:
@@ -62,6 +74,7 @@ def input_files(config: TrialConfig, *, images: bool = False) -> list[Path]:
         None if str(config.word_vectors) in DOWNLOADS else word_vectors_file(config)
     )  # each machine fetches its own
     files = [*config.source.files().values(), *filter(None, [vectors]), *_zero_shot_files(config)]
+    files += config.own_files(*PLUGGABLE)
     if config.features != "none":
         files += vision_of(config).files(config.mode == "sgdet")
         for split in ("train", *config.scored_splits) if images else ():
@@ -80,9 +93,11 @@ def missing_inputs(config: TrialConfig) -> list[str]:
 
 
 def check_images(config: TrialConfig) -> list[str]:
-    """Refuse images that cannot be trained on, and give notices about the others."""
+    """Refuse images that cannot be trained on or are in two splits, and give notices about lesser flaws."""
     splits = () if config.features == "none" else ("train", *config.scored_splits)
-    return [notice for split in splits for notice in require_images(config.source, split)]
+    notices = [notice for split in splits for notice in require_images(config.source, split)]
+    require_distinct_splits(config.source.load())
+    return notices
 
 
 def word_vectors_file(config: TrialConfig) -> Path | None:
@@ -104,19 +119,28 @@ def vision_of(config: TrialConfig) -> VisionConfig:
     raise InputError("Mode sgdet with vision.backbone needs boxes. Set vision.detections or vision.hf_detector.")
 
 
+def flips(config: TrialConfig) -> bool:
+    """Mirroring swaps left and right, which is known to be harmless or customary only for the published datasets."""
+    if config.features == "none":
+        return False
+    return config.source.load().published if config.vision.flip is None else config.vision.flip
+
+
 def view_set(config: TrialConfig, split: str, *, training: bool = False) -> ViewSet | None:
     """The cached views that a split needs, if any."""
     if config.features == "none" or (config.features, config.mode) == ("live", "predcls"):
         return None
     appearance = config.features == "cached" or bool(config.vision.backbone)
-    return ViewSet(vision_of(config), training, config.mode == "sgdet", appearance, config.source, split)
+    vision = vision_of(config).model_copy(update={"flip": flips(config)})
+    return ViewSet(vision, training, config.mode == "sgdet", appearance, config.source, split)
 
 
 def probe_set(config: TrialConfig) -> ViewSet | None:
     """The views that the object classifier is fitted on, where one is needed."""
     if config.mode == "predcls" or not config.vision.backbone:
         return None
-    return ViewSet(config.vision, training=True, detected=False, appearance=True, source=config.source, split="train")
+    vision = config.vision.model_copy(update={"flip": flips(config)})
+    return ViewSet(vision, training=True, detected=False, appearance=True, source=config.source, split="train")
 
 
 def view_sets(config: TrialConfig, *, trained: bool = False) -> list[ViewSet]:

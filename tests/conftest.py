@@ -1,12 +1,10 @@
 import os
 
 import pytest
-import torch
 
 from orchestrator import privacy
 from tests.helpers import SHARED
 
-torch.set_num_threads(1)  # the models are tiny, and tests run side by side
 os.environ.update(privacy.MLFLOW | privacy.RAY)  # before any test imports either
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 

@@ -3,19 +3,12 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import yaml
 from PIL import Image
 from safetensors.torch import load_file
-from typer.testing import CliRunner
 
-from orchestrator.agenda import Agenda
-from orchestrator.cli import app
-from orchestrator.manifest import Manifest
-from orchestrator.plan import Plan
-from orchestrator.report.listing import rows
-from orchestrator.spec import load_spec
-from orchestrator.worker import attempt
 from sgg.config import TrialConfig
 from sgg.data import coco
 from sgg.data.scenes import BACKGROUND, Scene
@@ -24,6 +17,9 @@ from sgg.dotted import flatten, nest
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 GOLDEN = ROOT / "tests" / "golden"
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 
 TINY = {
     "model": {"hidden": 16, "pair": 24, "heads": 2, "feed_forward": 16, "object_layers": 1, "edge_layers": 1},
@@ -144,23 +140,3 @@ def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
-
-
-def sgg(*arguments):
-    """The command line, in this process."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def run_here(experiment, out, *changes):
-    """Every trial of an experiment, in this process and without MLflow. Gives the report's rows by method and seed."""
-    agenda = Agenda(Plan(load_spec(experiment, changes)), out)
-    agenda.start()
-    while job := agenda.take():
-        agenda.finish(job, attempt(job, out, gpu=False))
-    return {(row["method"], row["seed"]): row for row in rows(Manifest.open(out, agenda.plan.name), out)}
-
-
-def sgg_json(*arguments):
-    result = sgg(*arguments, "--json")
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout)

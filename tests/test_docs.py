@@ -12,7 +12,8 @@ from orchestrator.cli import app
 from orchestrator.spec import SETTING_KEYS
 from orchestrator.structure import Limits
 from sgg.data import coco
-from tests.helpers import ROOT, TINY, example, examples, run_here, sgg, sgg_json, write_shapes
+from tests.commands import run_here, sgg, sgg_json
+from tests.helpers import ROOT, TINY, example, examples, write_shapes
 
 
 def test_the_example_experiment_plans(tmp_path):

@@ -9,5 +9,5 @@ matrix:
   backbone: [motifs, vctree, transformer]
   method: [baseline, camodule]
 
-train: {steps: 500, warmup_steps: 100, schedule: constant}
+train: {steps: 500, warmup_steps: 100, schedule: constant, select_by: last}
 resources: {max_concurrent: 1} # so that no trial slows another

@@ -4,6 +4,7 @@ word_vectors: $SGG_DATA/glove/glove.6B.200d.txt
 features: live
 vision.detector: $SGG_DATA/detectors/vg150.pth
 recipe: eicr
+train.select_by: last # as the reference does
 
 matrix:
   backbone: motifs

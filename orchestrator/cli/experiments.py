@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from orchestrator.cli.options import TRIAL_FAILED, Data, Experiment, Folder, Json, Only, Out, Set, json_text
+from orchestrator.cli.options import TRIAL_FAILED, Data, Experiment, Folder, Json, Only, Out, Rerun, Set, json_text
 from sgg.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,13 +59,14 @@ def run(
     only: Only = None,
     changes: Set = None,
     data: Data = None,
+    rerun: Rerun = False,
     address: Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
     origin: Annotated[tuple[Path, Path] | None, Option(hidden=True)] = None,  # 'submit' passes it; see `load_spec`
 ) -> None:
     """Run or resume an experiment on Ray."""
     from orchestrator.driver import run_on_ray
 
-    planned = _plan(experiment, only, changes, data, origin)
+    planned = _plan(experiment, only, changes, data, rerun, origin)
     _conclude(run_on_ray(planned, out or Path("runs", planned.name), address))
 
 
@@ -76,6 +77,7 @@ def submit(
     only: Only = None,
     changes: Set = None,
     data: Data = None,
+    rerun: Rerun = False,
     address: Annotated[
         str | None, Option(metavar="URL", help="The dashboard's. Default: $RAY_ADDRESS, or port 8265 here.")
     ] = None,
@@ -89,16 +91,23 @@ def submit(
     planned = _plan(experiment, only, changes, data)
     out = out or Path("runs", planned.name)
     given = {"--out": [str(out.expanduser().resolve())], "--only": only, "--set": changes, "--data": data and [data]}
-    options = [f"{flag}={value}" for flag, values in given.items() for value in values or ()]
+    options = [f"{flag}={value}" for flag, values in given.items() for value in values or ()] + ["--rerun"] * rerun
     raise typer.Exit(submit(experiment.expanduser(), planned.code.values(), options, address, wait=wait))
 
 
 @app.command()
-def trial(experiment: Experiment, out: Out = None, only: Only = None, changes: Set = None, data: Data = None) -> None:
+def trial(
+    experiment: Experiment,
+    out: Out = None,
+    only: Only = None,
+    changes: Set = None,
+    data: Data = None,
+    rerun: Rerun = False,
+) -> None:
     """Run one trial in this process, without Ray, after any search that it needs."""
     from orchestrator.driver import run_in_process
 
-    planned = _plan(experiment, only, changes, data)
+    planned = _plan(experiment, only, changes, data, rerun)
     cells = [each.draft.cell for each in planned.trials]
     if len(cells) > 1:
         choice = [
@@ -130,7 +139,7 @@ def report(
     from sgg.settings import names_among
 
     if against:
-        methods = [row.cell.method for manifest in Manifest.all_in(out.expanduser()) for row in manifest.rows]
+        methods = [row.cell.method for manifest in Manifest.all_in(out.expanduser()) for row in manifest.shown_rows()]
         [against] = names_among([against], methods, "--against")
     _show(out, lambda manifest, folder: report_text(manifest, folder, against), as_json)
 
@@ -157,12 +166,13 @@ def _plan(
     only: list[str] | None,
     changes: list[str] | None,
     data: str | None,
+    rerun: bool = False,
     origin: tuple[Path, Path] | None = None,
 ) -> Plan:
     from orchestrator.plan import Plan
     from orchestrator.spec import load_spec
 
-    return Plan(load_spec(experiment.expanduser(), changes or (), data, origin), only or ())
+    return Plan(load_spec(experiment.expanduser(), changes or (), data, origin), only or (), rerun=rerun)
 
 
 def _conclude(agenda: Agenda) -> None:

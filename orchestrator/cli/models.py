@@ -79,15 +79,18 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a trained model, ours or the reference's, on any split."""
+    from sgg.metrics.zero_shot import zero_shot_origin
     from sgg.settings import names_among
 
     [split] = names_among([split], ["train", "val", "test"], "--split")
     options = {"data": dataset, "mode": mode, "evaluation.open_images": open_images, "evaluation.zero_shot": zero_shot}
     opened = _model(model, changes, options, trust_code)
-    summary, config = opened.evaluate(split=split, predictions=predictions), opened.config
+    summary, config = opened.evaluate(split=split, predictions=predictions), opened.config_for(split)
     note = f"{config.backbone}, {config.mode}; features: {config.features}"
     note += "".join(f"; {key}: {value}" for key, value in config.deciding().items())
-    _print_scores(summary, config.source.load(), split, opened.zero_shot(split), note, per_predicate, as_json)
+    _print_scores(
+        summary, config.source.load(), split, zero_shot_origin(opened.zero_shot(split)), note, per_predicate, as_json
+    )
 
 
 @app.command()
@@ -98,6 +101,9 @@ def score(
     open_images: OpenImages = False,
     relation_nms: Annotated[bool, Option("--relation-nms", help="Apply EICR's relation NMS first.")] = False,
     zero_shot: ZeroShot = None,
+    model: Annotated[
+        Path | None, Option("--model", metavar="MODEL", help="The one that made them, for its training triplets.")
+    ] = None,
     per_predicate: PerPredicate = False,
     as_json: Json = False,
 ) -> None:
@@ -106,20 +112,24 @@ def score(
 
     from sgg import config
     from sgg.data.source import Source
-    from sgg.metrics.prediction_file import absent_notice, score_file
+    from sgg.metrics.prediction_file import score_file
     from sgg.settings import names_among
+    from sgg.store import training_triplets
 
     [mode] = names_among([mode], get_args(config.Mode), "--mode")
     loaded = Source.parse(dataset).load()
-    summary, absent = score_file(
-        loaded, predictions, mode, zero_shot=zero_shot, open_images=open_images, relation_nms=relation_nms
+    seen = training_triplets(model.expanduser(), loaded) if model else None
+    summary, origin, notices = score_file(
+        loaded,
+        predictions,
+        mode,
+        zero_shot=zero_shot,
+        trained_on=seen,
+        open_images=open_images,
+        relation_nms=relation_nms,
     )
-    notes = [
-        absent_notice(absent) if absent else "",
-        "With relation NMS." * relation_nms,
-    ]
-    note = " ".join(filter(None, notes))
-    _print_scores(summary, loaded, "test", zero_shot, note, per_predicate, as_json)
+    note = " ".join(notices + ["With relation NMS."] * relation_nms)
+    _print_scores(summary, loaded, "test", origin, note, per_predicate, as_json)
 
 
 def _model(path: Path, changes: list[str] | None, options: dict[str, Any], trust_code: bool) -> Model:
@@ -134,13 +144,12 @@ def _print_scores(
     summary: Summary,
     dataset: scenes.Dataset,
     split: str,
-    listed: Path | None,
+    zero_shot: str,
     note: str | None,
     per_predicate: bool,
     as_json: bool,
 ) -> None:
     from orchestrator.text import summary_text
-    from sgg.metrics.zero_shot import zero_shot_origin
 
     each = summary.per_predicate if per_predicate else {}
     if as_json:
@@ -149,5 +158,5 @@ def _print_scores(
         )
     else:
         print(summary_text(summary.scores, dataset.predicates[1:], each))
-    basis = f"{len(dataset.splits[split]):,} {split} images; zero-shot triplets: {zero_shot_origin(listed)}"
+    basis = f"{len(dataset.splits[split]):,} {split} images; zero-shot triplets: {zero_shot}"
     print(*filter(None, [basis, note, dataset.caveat]), sep="\n", file=sys.stderr if as_json else sys.stdout)

@@ -15,6 +15,7 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder. Defa
 Only = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep these trials only. Repeatable.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 Data = Annotated[str | None, Option(metavar="FORMAT:PATH", help="Use this dataset in place of the experiment's.")]
+Rerun = Annotated[bool, Option("--rerun", help="Train the selected trials again, even if they are done.")]
 OpenImages = Annotated[bool, Option("--open-images", help="Add the Open Images protocol.")]
 ZeroShot = Annotated[Path | None, Option(metavar="FILE", help="A list of the zero-shot triplets.")]
 PerPredicate = Annotated[bool, Option("--per-predicate", help="Add each predicate's scores.")]

@@ -32,7 +32,7 @@ def report_text(manifest: Manifest, out: Path, against: str | None = None) -> st
 
 def write_report(manifest: Manifest, out: Path, against: str | None = None) -> str:
     """Bring the files up to date, and give the gains as plain text. Other files in the folder are left alone."""
-    against = against if any(row.cell.method == against for row in manifest.rows) else None
+    against = against if any(row.cell.method == against for row in manifest.shown_rows()) else None
     folder, described = report_folder(out, manifest.name), rows(manifest, out)
     sources = *Path(__file__).parent.glob("*.*"), *Path(sgg.__file__).with_name("metrics").glob("*.py")
     code = fingerprint(*sorted(sources))

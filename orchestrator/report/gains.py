@@ -1,6 +1,5 @@
 """Each method's gain on the baseline of its recipe, with an interval."""
 
-import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ def comparisons(entries: list[Entry], against: str | None = None) -> list[Compar
     found, resampler = [], _Resampler()
     for peers in grouped([entry for entry in entries if entry.runs], "dataset", "backbone", "mode").values():
         bases = [each for each in peers if (each.method == against if against else _is_baseline(each.any_run))]
-        bases.sort(key=lambda each: (each.method != "baseline", each.any_run.result["selected_by"] != "R@100"))
+        bases.sort(key=lambda each: each.method != "baseline")
         resampler.forget()
         for entry in peers:
             rivals = bases[: bases.index(entry)] if entry in bases else bases
@@ -57,8 +56,11 @@ def _shared_seeds(entry: Entry, base: Entry, same_nms: bool) -> list[int]:
     def recipe(run: Run) -> Any:
         """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
         used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
-        protocol = run.result["zero_shot"], same_nms and run.result.get("relation_nms", False)
-        return used | {"train.select_by": None}, run.record["identity"], protocol
+        protocol = run.truth_digest, same_nms and run.result.get("relation_nms", False)
+        identity = run.record["identity"] | {"own_files": None}
+        if identity["core_version"] == 1:  # 0.2.0 gave each objective its own rule, which the table says
+            del used["train.select_by"]
+        return used, identity, protocol
 
     return [seed for seed, run in entry.runs.items() if seed in base.runs and recipe(run) == recipe(base.runs[seed])]
 
@@ -76,9 +78,8 @@ class _Resampler:
     def scores(self, run: Run) -> dict[str, np.ndarray]:
         if run.files.ranks not in self._scores:
             truth, ranks = run.ranks()
-            content = hashlib.sha256(b"".join(np.asarray(column).tobytes() for column in truth)).digest()
-            if not self._split or self._split[0] != content:
-                self._split = content, Weighted.resampled(truth)
+            if not self._split or self._split[0] != run.truth_digest:
+                self._split = run.truth_digest, Weighted.resampled(truth)
             self._scores[run.files.ranks] = {
                 f"{family}@{k}": scores for k in GAIN_KS for family, scores in self._split[1].scores(ranks < k).items()
             }

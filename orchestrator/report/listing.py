@@ -5,18 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.manifest import Manifest, Row, SearchRow
-from orchestrator.text import percent, table
+from orchestrator.text import ceiling_notes, percent, selection_notes, table
 from sgg.files import read_record
 from sgg.store import TrialFiles
 
 COLUMNS = ("R@50", "R@100", "mR@50", "mR@100", "zR@50", "zR@100", "F@100")
-OCCASIONAL_COLUMNS = ("listed_zR@100", "zpR", "object_accuracy", "oi_R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
+OCCASIONAL_COLUMNS = (
+    "listed_zR@100",
+    "zpR",
+    "object_accuracy",
+    "detected_pairs",
+    "oi_R@50",
+    "wmAP_rel",
+    "wmAP_phr",
+    "score_wtd",
+)
 BULKY = ("predicates", "per_predicate")
 
 
 def rows(manifest: Manifest, out: Path) -> list[dict[str, Any]]:
-    """One for each matrix trial."""
-    return [{"experiment": manifest.name, **_describe(row, out)} for row in manifest.rows]
+    """One for each matrix trial, and for any plain rule that stands beside a decision rule."""
+    return [{"experiment": manifest.name, **_describe(row, out)} for row in manifest.shown_rows()]
 
 
 def results_text(manifest: Manifest, out: Path) -> str:
@@ -32,7 +41,7 @@ def results_text(manifest: Manifest, out: Path) -> str:
 def status_text(manifest: Manifest, out: Path) -> str:
     described = rows(manifest, out)
     counts = ", ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in described).items())
-    lines = [[*map(str, row.cell), _standing(row, out)] for row in manifest.rows]
+    lines = [[*map(str, row.cell), _standing(row, out)] for row in manifest.shown_rows()]
     trials = f"{manifest.name}: {counts}\n" + table(["dataset", "backbone", "mode", "method", "seed", "status"], lines)
     return "\n\n".join(filter(None, [trials, _searches_text(manifest, out), errors_text(described)]))
 
@@ -74,6 +83,8 @@ def _standing(row: Row, out: Path) -> str:
 def _scores_table(name: str, dataset: str, mode: str, split: str, members: list[dict[str, Any]]) -> str:
     done = [row for row in members if row[split]]
     columns = [*COLUMNS, *(column for column in OCCASIONAL_COLUMNS if any(column in row[split] for row in done))]
+    if ceilings := ceiling_notes(row[split] for row in done):
+        columns.insert(len(COLUMNS), "mR_present@100")
     lines = []
     for row in members:
         scores = [percent((row[split] or {}).get(column)) for column in columns]
@@ -89,7 +100,19 @@ def _scores_table(name: str, dataset: str, mode: str, split: str, members: list[
     title = f"{name}: {dataset}, {mode}, {'test' if split == 'test' else 'validation'} split, in percent"
     body = table(["backbone", "method", "seed", *columns, ""], lines, numeric_from=2)
     caveats = dict.fromkeys(row["caveat"] for row in done)
-    return "\n".join(filter(None, [title, body, "; ".join(notes), *caveats]))
+    return "\n".join(
+        filter(
+            None,
+            [
+                title,
+                body,
+                "; ".join(notes),
+                *ceilings,
+                *selection_notes((row["method"], row["selected_by"]) for row in done),
+                *caveats,
+            ],
+        )
+    )
 
 
 def _searches_text(manifest: Manifest, out: Path) -> str:

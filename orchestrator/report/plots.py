@@ -133,7 +133,7 @@ def _head_to_tail(entries: list[Entry]) -> tuple[Figure, str]:
     for ((method,), members), colour in zip(methods, COLOURS, strict=False):
         each = [run.result["per_predicate"][run.split]["mR@100"] for entry in members for run in entry.runs.values()]
         lines[method] = {"color": colour, "marker": "o", "markersize": 3, "linewidth": 0.5}
-        axes.plot(np.mean(each, axis=0)[order], **lines[method])
+        axes.plot(np.array(each, float).mean(axis=0)[order], **lines[method])
     if len(order) <= MOST_NAMED_PREDICATES:
         axes.set_xticks(range(len(order)), [f"{names[p]:.24} ({counts[p]:,})" for p in order], rotation=90, fontsize=7)
     axes.set(ylabel="R@100 of the predicate", title=_place(entries[0]), xlim=(-1, len(order)))

@@ -5,15 +5,35 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.document import read_yaml
-from orchestrator.report.results import Entry, Run, with_averages
+from orchestrator.report.results import Entry, Run, read_arrays, with_averages
 from sgg.config import TrialConfig
-from sgg.dotted import nest
-from sgg.errors import some
+from sgg.data.words import OWN_VECTORS, USUAL_WIDTH
+from sgg.dotted import flatten, nest
+from sgg.files import read_record
 from sgg.metrics.names import KS
-from sgg.plugins import is_plugin
-from sgg.presets import METHODS, on_recipe
+from sgg.plugins import find_code, is_plugin
+from sgg.presets import METHODS
+from sgg.resolve import resolve
+from sgg.store import CONFIG
 
 RECIPE_OF = {"CAModule": "reference", "EICR": "eicr"}
+PAPERS_VISION = {"features": "live", "vision.detector": "detector.pth", "vision.flip": True}
+# These have footnotes of their own, or change nothing but rounding.
+NOT_LISTED: tuple[str, ...] = (
+    "seed",
+    "features",
+    "validation_images",
+    "train.select_by",
+    "train.precision",
+    "vision.half",
+)
+NOT_LISTED += (
+    "vision.backbone",
+    "vision.pretrained",
+    "vision.hf_detector",
+    "vision.box_labels",
+    "evaluation.relation_nms",
+)
 
 
 class Published(NamedTuple):
@@ -57,16 +77,21 @@ def differences(entry: Entry, theirs: Published, families: set[str]) -> list[str
     run = entry.any_run
     used, nms = run.record["used"], run.result.get("relation_nms", False)
     their_nms = theirs.paper == "EICR" and entry.mode != "sgdet"
-    changed = _departures(entry, theirs.paper)
+    changed, vectors = _departures(entry, theirs.paper), _other_word_vectors(run)
+    is_listed = run.result["zero_shot"].startswith("listed")
     found = {
-        f"Ours departs from the paper's settings in {some(changed, 8)}.": bool(changed),
+        f"Ours departs from the paper's settings in {', '.join(changed)}.": bool(changed),
         "Ours is validated on images held out from training; the papers' GQA200 loader validates on test images.": (
             _full_dataset(run) == "gqa200"
         ),
         "Ours has a validation split of another size.": "validation_images" in used,
         "Our zR is on the triplets absent from training; the published one is on the field's list, which gives more.": (
-            "zR" in families and not run.result["zero_shot"].startswith("listed")
+            "zR" in families and not is_listed
         ),
+        "Our zR is on a list of triplets that is not the field's.": (
+            "zR" in families and is_listed and not run.result.get("usual_zero_shot_list", True)
+        ),
+        f"Ours has {vectors}, where the papers have GloVe 6B at 200 dimensions.": bool(vectors),
         "Ours has no relation NMS. EICR's code applies one, and its paper does not say whether its numbers did.": (
             their_nms and not nms
         ),
@@ -75,22 +100,45 @@ def differences(entry: Entry, theirs: Published, families: set[str]) -> list[str
         != "live",
         "Ours sees images through a timm backbone, not the papers' detector.": "vision.backbone" in used,
         "EICR's code carries its mT counts from one K to the next; ours does not.": "mT" in families,
-        "Ours is the checkpoint that validates best; the reference code tests its last.": theirs.paper == "CAModule",
+        "Ours is the checkpoint that validates best; the reference code tests its last.": run.result["selected_by"]
+        != "last",
     }
     return [text for text, holds in found.items() if holds]
 
 
 def _departures(entry: Entry, paper: str) -> list[str]:
-    """The settings that are not the paper's. An ablation's name says how its method differs, so that is not listed."""
-    used = entry.any_run.record["used"]
-    given = {name: used[name] for name in ("backbone", "logit_module", "objective", "seed")}
-    theirs = on_recipe(given | {"recipe": RECIPE_OF[paper], "mode": "predcls", "data": ""})
-    if any(map(is_plugin, map(str, given.values()))):
-        return ["its parts"]
-    expected = TrialConfig.parse(nest(theirs)).used()
-    groups = ("train.", "model.", *(("eicr.", "camodule.") if entry.method in METHODS else ()))
-    keys = (key for key in used if key.startswith(groups) and key not in ("train.select_by", "train.precision"))
-    return [key for key in keys if used[key] != expected.get(key)]
+    """The settings, in any seed, that are not those of the paper's row of that name."""
+    axes = {"data": "", "backbone": entry.backbone, "mode": entry.mode, "seed": 0}
+    if is_plugin(entry.backbone):
+        return ["backbone"]
+    method, later = _methods().get(entry.method, {}), {}
+    if entry.swept:
+        method, later = _methods().get(entry.method.partition(" ")[0], {}), {entry.swept.setting: entry.swept.value}
+    shared = PAPERS_VISION | {"recipe": RECIPE_OF[paper]}
+    settings = resolve(shared=shared, method=method, later=later, axes=axes, find=lambda module: find_code(module, []))
+    theirs = TrialConfig.parse(nest(settings))
+    expected = theirs.used() | theirs.deciding() | {"model.pair": theirs.model.pair}
+    ours = [read_record(run.files.model / CONFIG)["used"] for run in entry.runs.values()]
+    keys = (key for used in ours for key in used if key not in NOT_LISTED and used[key] != expected.get(key))
+    return [key for key in dict.fromkeys(keys) if (key, ours[0].get(key)) != ("model.embedding", USUAL_WIDTH)]
+
+
+def _other_word_vectors(run: Run) -> str | None:
+    """What it has, unless that is the papers' file as far as its name and width tell."""
+    if not run.record["identity"]["word_vectors"]:
+        return "no word vectors"
+    name = Path(run.record["config"]["word_vectors"] or OWN_VECTORS).name
+    width = read_arrays(run.files.statistics, "word_vectors")[0].shape[1]
+    return None if name.lower().startswith("glove.6b") and width == USUAL_WIDTH else f"{name}, at {width} dimensions"
+
+
+@cache
+def _methods() -> dict[str, dict[str, Any]]:
+    """The papers' rows by name: the built-in methods, and those of the shipped ablations."""
+    files = sorted(Path(__file__).parents[1].glob("experiments/ablations/*.yaml"))
+    return {
+        name: flatten(each) for path in files for name, each in read_yaml(path).get("methods", {}).items()
+    } | METHODS
 
 
 def _full_dataset(run: Run) -> str | None:

@@ -1,5 +1,6 @@
 """An experiment's stored results, with the seeds of each method together."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from orchestrator.structure import Swept
 from sgg.files import open_arrays, read_record
 from sgg.metrics.bootstrap import Truth
 from sgg.metrics.names import KS
+from sgg.metrics.recall import over_present
 from sgg.store import TrialFiles
 
 AVERAGES = {"AVG20-100": KS, "AVG50-100": KS[1:]}  # CAModule's two AVG columns
@@ -36,7 +38,16 @@ class Run:
     @cached_property
     def scores(self) -> dict[str, float]:
         seconds = {part: self.result.get(f"{part}_seconds_per_image") for part in ("train", "test")}
-        return with_averages(self.result[self.split] | {f"{part} ms": s and 1000 * s for part, s in seconds.items()})
+        scores = self.result[self.split]
+        if "mR_ceiling" not in scores:  # 0.2.0 did not store it
+            truth, _ = self.ranks()
+            scores = scores | over_present(scores, len(np.unique(truth.triplet[:, 2])) / truth.num_predicates)
+        return with_averages(scores | {f"{part} ms": s and 1000 * s for part, s in seconds.items()})
+
+    @cached_property
+    def truth_digest(self) -> bytes:
+        """Of what it was scored against: the split's relations, and which of them are zero-shot."""
+        return hashlib.sha256(b"".join(np.asarray(column).tobytes() for column in self.ranks()[0])).digest()
 
     def ranks(self) -> tuple[Truth, np.ndarray]:
         """With the graph constraint."""
@@ -75,13 +86,13 @@ class Entry:
 
 class Results:
     def __init__(self, manifest: Manifest, out: Path) -> None:
-        self.manifest, self.out = manifest, out
-        statuses = [row.status(out) for row in manifest.rows]
-        stored = [row.files(out) if s == "done" else None for row, s in zip(manifest.rows, statuses, strict=True)]
+        self.manifest, self.out, rows = manifest, out, manifest.shown_rows()
+        statuses = [row.status(out) for row in rows]
+        stored = [row.files(out) if s == "done" else None for row, s in zip(rows, statuses, strict=True)]
         tested = any("test" in read_record(files.result) for files in stored if files)
         self.split = "val" if any(stored) and not tested else "test"
         entries: dict[tuple[str, ...], Entry] = {}
-        for row, status, files in zip(manifest.rows, statuses, stored, strict=True):
+        for row, status, files in zip(rows, statuses, stored, strict=True):
             entry = entries.setdefault(row.cell[:4], Entry(*row.cell[:4], row.swept))
             if files and self.split in (run := Run(files, self.split)).result:
                 entry.runs[row.cell.seed] = run

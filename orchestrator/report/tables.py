@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.report.gains import GAIN_KS, Comparison
 from orchestrator.report.published import differences, published
 from orchestrator.report.results import AVERAGES, Entry, Results, grouped
-from sgg.errors import some
+from orchestrator.text import ceiling_notes, selection_notes
 from sgg.files import read_record
 from sgg.metrics.bootstrap import FAMILIES, Gain
 from sgg.metrics.names import KS
@@ -44,16 +44,18 @@ def _by_k(family: str) -> list[str]:
     return [*(f"{family}@{k}" for k in KS), *(f"{family} {average}" for average in AVERAGES)]
 
 
-# The first has the layout of EICR's main table, and the next four that of CAModule's.
+# `summary` has the layout of EICR's main table, and mR, R, MR-mean and zR have those of CAModule's.
 LAYOUTS = {
     "summary": Layout("R, mR and their harmonic mean F", [f"{name}@{k}" for name in ("R", "mR", "F") for k in KS[1:]]),
     "mR": Layout("mean recall", _by_k("mR")),
+    "mR-present": Layout("mean recall over the predicates that the split has", _by_k("mR_present")),
     "R": Layout("recall", _by_k("R")),
     "MR-mean": Layout("the mean of R and mR", [f"{name} {mean}" for name in ("mR", "R", "MR") for mean in AVERAGES]),
     "zR": Layout("zero-shot recall", _by_k("zR")),
     "listed-zR": Layout("zero-shot recall on the field's list", _by_k("listed_zR")),
     "mT": Layout("mean recall over each predicate's triplets", [f"mT@{k}" for k in KS[1:]]),
     "open-images": Layout("the Open Images protocol", ["oi_R@50", "wmAP_rel", "wmAP_phr", "score_wtd"]),
+    "detection": Layout("true relations whose two boxes were detected, which is R's ceiling", ["detected_pairs"]),
     "pairs": Layout("unseen class pairs that CAModule's rules infer", ["zpR", "inferred_pairs"]),
     "time": Layout("milliseconds for each image, as the machine was loaded", ["train ms", "test ms"]),
 }
@@ -62,6 +64,8 @@ LAYOUTS = {
 def score_tables(results: Results) -> Iterator[Table]:
     for number, ((dataset,), entries) in enumerate(grouped(results.entries, "dataset").items(), 1):
         for name, layout in LAYOUTS.items():
+            if name == "mR-present" and all(value == 100 for entry in entries for value in entry.values("mR_ceiling")):
+                continue
             if name == "summary" or any(entry.values(metric) for entry in entries for metric in layout.metrics):
                 title = f"{dataset}, {results.split_name} split: {layout.title}"
                 yield _score_table(f"dataset{number}-{name}", title, layout.metrics, entries)
@@ -82,15 +86,19 @@ def gain_tables(results: Results, compared: list[Comparison], ks: Sequence[int] 
                     [base.method, "single seed" if len(seeds) == 1 else str(len(seeds))] if base else ["none", "0"]
                 )
                 table.rows.append((labels, [gains.get(metric, "-") for _, metric in columns]))
-            table.notes.append("Paired bootstrap over images and seeds. A gain whose interval holds 0 may be noise.")
+            table.notes.append(
+                "Intervals cover the luck of images and seeds. A gain whose interval holds 0 may be noise."
+            )
             if any(len(each.seeds) == 1 for each in ours):
                 table.notes.append(
                     "A single-seed interval covers the choice of images alone, not the luck of training."
                 )
             if not all(each.base for each in ours):
-                table.notes.append("Against none: no finished one has the same recipe, model, frequency bias and seed.")
+                table.notes.append(
+                    "Against none: no finished one has the same recipe, model, frequency bias, selection and seed."
+                )
             involved = list(dict.fromkeys(entry for each in ours for entry in (each.base, each.entry) if entry))
-            table.notes += _selection(involved) + _caveats(involved)
+            table.notes += _caveats(involved)
             yield table
 
 
@@ -146,21 +154,18 @@ def _basis(entries: list[Entry], families: set[str]) -> list[str]:
             "Device: {device}; threads: {threads}; workers together: {workers}.".format_map(each) for each in starts
         ]
         notes.append("A trial is timed once, when it runs. To time other resources or batches, give another --out.")
+    if ceilings := sorted({f"{value:.1f}" for entry in entries for value in entry.values("detected_pairs")}, key=float):
+        span = " to ".join(dict.fromkeys([ceilings[0], ceilings[-1]]))
+        notes.append(f"In SGDet, both boxes were detected for {span}% of the true relations, which is R's ceiling.")
     if "zpR" in families:
         notes.append("zpR is their share of those that the split has; inferred_pairs, of all that training lacks.")
     return [" ".join(dict.fromkeys(notes))]
-
-
-def _selection(entries: list[Entry]) -> list[str]:
-    methods: dict[str, dict[str, None]] = {}
-    for entry in entries:
-        methods.setdefault(entry.any_run.result["selected_by"], {})[entry.method] = None
-    parts = (f"by {metric} for {some(names, 6)}" for metric, names in methods.items())
-    return [f"A gain includes the choice of checkpoint on validation: {'; '.join(parts)}."] if len(methods) > 1 else []
 
 
 def _caveats(entries: list[Entry]) -> list[str]:
     done = [entry for entry in entries if entry.runs]
     notes = list(dict.fromkeys(filter(None, (entry.any_run.result["caveat"] for entry in done))))
     suppressing = dict.fromkeys(entry.method for entry in done if entry.any_run.result.get("relation_nms"))
+    notes += selection_notes((entry.method, entry.any_run.result["selected_by"]) for entry in done)
+    notes += ceiling_notes(entry.any_run.scores for entry in done)
     return notes + ([f"With relation NMS: {', '.join(suppressing)}."] if suppressing else [])

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sgg.boxes import clip, has_area
+from sgg.data.box_slips import far_outside
+from sgg.data.published import is_published
 from sgg.data.scenes import MOST_BOXES, Dataset, Scenes
 from sgg.errors import InputError, some
 
@@ -35,19 +37,20 @@ def assemble(
     caveat: str | None = None,
 ) -> Dataset:
     """`parts` has 'test', and may have 'train' and 'val'. Without 'val', validation is held out from training."""
-    problems: list[str] = []
-    splits = {"train": Scenes.of([])}
+    problems: dict[str, list[str]] = {}
+    splits, left_out = {"train": Scenes.of([])}, set()
     for split, part in parts.items():
         _verify(part, len(classes), len(predicates))
         splits[split], flaws = _clean(part.scenes)
-        problems += [f"{split} file: {flaw}" for flaw in flaws]
+        problems |= {f"{split} file: {flaw}": names for flaw, names in flaws.items()}
+        left_out |= set(part.scenes.names) - set(splits[split].names)
         if not len(splits[split]):
             raise InputError(f"{part.file} has no image with both a relation and a box that has an area.")
-    problems += _shared_names(parts)
+    problems |= _shared_names(parts)
     if "train" not in parts:
-        problems.append("there is no training file: predictions can be scored, but without zR")
+        problems["there is no training file: predictions can be scored, but without zR"] = []
     if "val" not in parts:
-        splits["train"], splits["val"] = _hold_out(splits["train"], validation_images)
+        splits["train"], splits["val"] = _hold_out(splits["train"], validation_images, is_published(predicates))
     elif validation_images:
         raise InputError(f"validation_images is set, but {parts['val'].file} is this dataset's validation split.")
     return Dataset(
@@ -59,8 +62,8 @@ def assemble(
         image_folders={
             split: parts.get(split, parts.get("train", parts["test"])).images for split in ("train", "val", "test")
         },
-        left_out=frozenset(parts["test"].scenes.names) - frozenset(splits["test"].names),
-        problems=problems,
+        left_out=frozenset(left_out),
+        problem_images=problems,
         synthetic=synthetic,
         caveat=SYNTHETIC if synthetic else caveat,
         labels_by_id={label: label for label in range(1, len(classes))},
@@ -90,31 +93,45 @@ def _verify(part: Part, num_classes: int, num_predicates: int) -> None:
         raise InputError(f"{part.file} lists an image more than once: {some(repeated)}.")
     if len(scenes.boxes) and scenes.boxes.max() <= 2:
         raise InputError(f"{part.file}: the boxes look like fractions of the image. Give them in pixels.")
+    if slip := far_outside(scenes.boxes, scenes.sizes[scenes.box_images]):
+        raise InputError(f"{part.file}: {slip}. Correct the boxes, or the images' stated sizes.")
 
 
-def _clean(scenes: Scenes) -> tuple[Scenes, list[str]]:
+def _clean(scenes: Scenes) -> tuple[Scenes, dict[str, list[str]]]:
     sizes = scenes.sizes[scenes.box_images]
     outside = ((scenes.boxes < 0) | (scenes.boxes > np.tile(sizes, 2))).any(axis=1)
     scenes = replace(scenes, boxes=clip(scenes.boxes, sizes))
     related, boxed = scenes.relation_counts > 0, scenes.usable().box_counts > 0
     subject, object_ = scenes.relation_boxes.T
     pairs = subject * len(scenes.boxes) + object_
-    distinct = len(np.unique(pairs * (scenes.relations[:, 2].max(initial=0) + 1) + scenes.relations[:, 2]))
-    counts = {
-        "images without relations, left out": (~related).sum(),
-        f"images without a usable box, left out ({some(scenes.names[related & ~boxed])})": (related & ~boxed).sum(),
-        "boxes past the image's edge, clipped": outside.sum(),
-        "boxes without area, hidden from the model": (~has_area(scenes.boxes)).sum(),
-        "relations of an object with itself, scored but not trained on": (subject == object_).sum(),
-        "repeated relations, kept": len(pairs) - distinct,
-        "further predicates on a labelled pair, kept": distinct - len(np.unique(pairs)),
+    repeated = _repeats(pairs * (scenes.relations[:, 2].max(initial=0) + 1) + scenes.relations[:, 2])
+    images = {  # one entry for each case
+        "images without relations, left out": np.flatnonzero(~related),
+        f"images without a usable box, left out ({some(scenes.names[related & ~boxed])})": np.flatnonzero(
+            related & ~boxed
+        ),
+        "boxes past the image's edge, clipped": scenes.box_images[outside],
+        "boxes without area, hidden from the model": scenes.box_images[~has_area(scenes.boxes)],
+        "relations of an object with itself, scored but not trained on": scenes.relation_images[subject == object_],
+        "repeated relations, kept": scenes.relation_images[repeated],
+        "further predicates on a labelled pair, kept": scenes.relation_images[_repeats(pairs) & ~repeated],
     }
-    return scenes.take(related & boxed), [f"{what}: {count:,}" for what, count in counts.items() if count]
+    flaws = {
+        f"{what}: {len(each):,}": scenes.names[np.unique(each)].tolist() for what, each in images.items() if len(each)
+    }
+    return scenes.take(related & boxed), flaws
 
 
-def _shared_names(parts: dict[str, Part]) -> list[str]:
+def _repeats(codes: np.ndarray) -> np.ndarray:
+    """Whether each has come before."""
+    repeats = np.ones(len(codes), bool)
+    repeats[np.unique(codes, return_index=True)[1]] = False
+    return repeats
+
+
+def _shared_names(parts: dict[str, Part]) -> dict[str, list[str]]:
     """Refuse an image that is in two splits. Splits with folders of their own may reuse a name for another image."""
-    problems = []
+    problems = {}
     named = list(parts.items())
     for position, (split, part) in enumerate(named):
         index = {name: image for image, name in enumerate(part.scenes.names)}
@@ -128,7 +145,7 @@ def _shared_names(parts: dict[str, Part]) -> list[str]:
             if leaked:
                 raise InputError(f"{part.file} and {other.file} both hold {some(leaked)}. Keep an image in one split.")
             if twins:
-                problems.append(f"names in both {split} and {other_split}, with different boxes: {some(twins)}")
+                problems[f"names in both {split} and {other_split}, with different boxes: {some(twins)}"] = list(twins)
     return problems
 
 
@@ -143,9 +160,16 @@ def held_out_count(images: int, asked: int | None) -> int:
     return asked or min(MOST_HELD_OUT, max(images // 10, int(images > 1)))
 
 
-def _hold_out(scenes: Scenes, asked: int | None) -> tuple[Scenes, Scenes]:
-    """Split off the images whose names hash lowest, so that the file's order has no say."""
+def _hold_out(scenes: Scenes, asked: int | None, published: bool) -> tuple[Scenes, Scenes]:
+    """Split off the images whose names hash lowest, so that the file's order has no say.
+
+    In one's own data their copies go with them, or validation would see training images.
+    """
     count = held_out_count(len(scenes), asked)
     held = np.zeros(len(scenes), bool)
     held[np.argsort([hashlib.sha256(name.encode()).hexdigest() for name in scenes.names])[:count]] = True
+    if not published:
+        layouts = scenes.layouts()
+        chosen = {layouts[image] for image in np.flatnonzero(held)}
+        held = np.array([layout in chosen for layout in layouts], bool)
     return scenes.take(~held), scenes.take(held)

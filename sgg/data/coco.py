@@ -1,18 +1,21 @@
 """COCO-style scene graphs: ROOT/{train,val,test}/_annotations.coco.json, with the images beside each file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
 
+import numpy as np
 from pydantic import ConfigDict, Field, with_config
 
 from sgg.data.assemble import Part, assemble
+from sgg.data.box_slips import CORNERS, SIZES, is_common
 from sgg.data.scenes import BACKGROUND, Dataset, Scene, Scenes
 from sgg.data.schema import Box, Side, read_as
 from sgg.errors import InputError
 
 FILE_NAME = "_annotations.coco.json"
+EDGE_SLACK = 2  # pixels
 VALIDATION_FOLDERS = ("val", "valid", "validation")
 BACKGROUND_NAMES = ("background", "bg", "no relation", "none")  # at id 0, in any case, with or without underscores
 
@@ -87,6 +90,20 @@ def corners(bbox: Box) -> Box:
     return x, y, x + width, y + height
 
 
+def refuse_corners(annotations: Sequence[Annotation], images: Sequence[Image], path: Path) -> None:
+    """Boxes written as corners all make sense as corners, and as they should be read many leave their image."""
+    size_of = {image["id"]: (image["width"], image["height"]) for image in images}
+    boxes = np.array([each["bbox"] for each in annotations], np.float32).reshape(-1, 4)
+    limits = np.array([size_of[each["image_id"]] for each in annotations], np.float32).reshape(-1, 2) + EDGE_SLACK
+    fit = ((boxes[:, :2] <= boxes[:, 2:]) & (boxes[:, 2:] <= limits)).all(axis=1)
+    outside = (boxes[:, :2] + boxes[:, 2:] > limits).any(axis=1)
+    if is_common(outside, 0.05) and fit.mean() > 0.9:
+        raise InputError(
+            f"{path}: the boxes seem to be {CORNERS}, since {outside.mean():.0%} of them would reach past their image. "
+            f"A bbox is {SIZES}."
+        )
+
+
 def _vocabulary(listed: Mapping[Path, Iterable[Category]]) -> tuple[list[str], dict[int, int]]:
     """The names by index, and the index of each id: its rank among the ids of all splits, after background."""
     names: dict[int, str] = {}
@@ -126,6 +143,7 @@ def _scenes(file: Annotations, path: Path, labels: dict[int, int], predicates: d
         object_ = find(index, link["object_id"], row, "rel_annotations.object_id", "its image's annotation ids")
         kind = find(predicates, link["predicate_id"], row, "rel_annotations.predicate_id", "the foreground predicates")
         relations.append((subject, object_, kind))
+    refuse_corners(file["annotations"], file["images"], path)
     return Scenes.of([Scene(i["file_name"], (i["width"], i["height"]), *images[i["id"]][1:]) for i in file["images"]])
 
 

@@ -1,18 +1,21 @@
 """Detected boxes from a COCO results file."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import Field
 
-from sgg.data.coco import Id, corners
-from sgg.data.scenes import Dataset
+from sgg.data.box_slips import ORDERS, SIZES, Boxed, box_slip
+from sgg.data.coco import Id
+from sgg.data.scenes import Dataset, Scenes
 from sgg.data.schema import Box, read_as
 from sgg.errors import InputError, some
 
 OWN_DETECTIONS = "detections.json"  # in a dataset's folder; used unless the experiment names another source
+GAPS_CURE = "If that is meant, set vision.detection_gaps to true."
 
 
 class Result(TypedDict):
@@ -34,9 +37,13 @@ class Found(NamedTuple):
 NOTHING = Found(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
 
 
-def read_detections(path: Path, dataset: Dataset, *, labelled: bool) -> dict[str, Found]:
-    """By file name. An entry names its image by `file_name`, or else by `image_id`."""
+def read_detections(path: Path, dataset: Dataset, *, labelled: bool, gaps: bool = False) -> dict[str, Found]:
+    """By file name. An entry names its image by `file_name`, or else by `image_id`.
+
+    With `gaps`, entries for images that the dataset lacks are passed over.
+    """
     every_name = [name for scenes in dataset.splits.values() for name in scenes.names]
+    every_name += dataset.left_out.difference(every_name)
     owners: dict[int | str, list[str]] = defaultdict(list)
     for name in every_name:
         owners[name].append(name)
@@ -44,11 +51,14 @@ def read_detections(path: Path, dataset: Dataset, *, labelled: bool) -> dict[str
         owners[_key(id_)].append(name)
 
     rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+    strangers: dict[int | str, None] = {}
     for row, result in enumerate(read_as(list[Result], path)):
         image = result.get("file_name", result.get("image_id"))
         if image is None:
             raise InputError(f"{path}: entry {row} has neither image_id nor file_name.")
         names = owners.get(_key(image), ())
+        if not names:
+            strangers[image] = None
         if len(names) > 1:
             raise InputError(
                 f"{path}: entry {row} is for image {image!r}, which could be {some(names)} in different splits. "
@@ -60,12 +70,39 @@ def read_detections(path: Path, dataset: Dataset, *, labelled: bool) -> dict[str
                 f"{path}: the category_id of entry {row} is no class here. Set vision.box_labels to false."
             )
         for name in names:
-            rows[name].append((*corners(result["bbox"]), result["score"], label))
-    for split, scenes in dataset.splits.items():
-        if len(scenes) and rows.keys().isdisjoint(scenes.names):
-            raise InputError(f"{path} has no detection for any {split} image, such as {scenes.names[0]}.")
+            rows[name].append((*result["bbox"], result["score"], label))
+    if strangers and not gaps:
+        raise InputError(
+            f"{path} has detections for {len(strangers):,} images that the dataset lacks: {some(strangers)}. "
+            f"Its images are named like {every_name[0]}. {GAPS_CURE}"
+        )
     tables = {name: np.array(each, np.float32) for name, each in rows.items()}
-    return {name: Found(table[:, :4], table[:, 4], table[:, 5].astype(np.int64)) for name, table in tables.items()}
+    for split, scenes in dataset.splits.items():
+        if slip := box_slip(list(_boxed(tables, scenes)), SIZES):
+            raise InputError(f"{path}, {split} images: {slip}. A bbox is {SIZES}, in pixels of the annotated image.")
+    return {
+        name: Found(ORDERS[SIZES](table[:, :4]), table[:, 4], table[:, 5].astype(np.int64))
+        for name, table in tables.items()
+    }
+
+
+def require_coverage(found: Mapping[str, Found], dataset: Dataset, split: str, path: Path, *, gaps: bool) -> None:
+    """An image without a detection scores 0, which is more often a slip in the file than the detector's fault."""
+    names = dataset.splits[split].names
+    lacking = [name for name in names if name not in found]
+    if len(lacking) == len(names) > 0:
+        raise InputError(f"{path} has no detection for any {split} image, such as {names[0]}.")
+    if lacking and not gaps:
+        raise InputError(
+            f"{path} has no detection for {len(lacking):,} of the {len(names):,} {split} images: {some(lacking)}. "
+            f"{GAPS_CURE}"
+        )
+
+
+def _boxed(tables: Mapping[str, np.ndarray], scenes: Scenes) -> Iterator[Boxed]:
+    for image, name in enumerate(scenes.names):
+        if name in tables:
+            yield Boxed(tables[name][:, :4], scenes.boxes[scenes.box_rows(image)], scenes.sizes[image])
 
 
 def _key(id_: int | str) -> int | str:

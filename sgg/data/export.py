@@ -26,7 +26,7 @@ def export(dataset: Dataset, root: Path) -> list[Path]:
 
 def _each(scenes: Scenes) -> Iterator[Scene]:
     for image, name in enumerate(scenes.names):
-        boxes = slice(*scenes.box_offsets[image : image + 2])
-        relations = scenes.relations[slice(*scenes.relation_offsets[image : image + 2])]
+        boxes = scenes.box_rows(image)
+        relations = scenes.relations[scenes.relation_rows(image)]
         size = [int(side) if side.is_integer() else side for side in scenes.sizes[image].tolist()]
         yield Scene(name, size, scenes.boxes[boxes].tolist(), scenes.labels[boxes].tolist(), relations.tolist())

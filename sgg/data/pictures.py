@@ -1,11 +1,11 @@
 """Opening an image file as a viewer would show it, and finding those of a split that cannot be trained on."""
 
+import hashlib
 import json
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from sgg.data.scenes import Dataset
 from sgg.errors import InputError
-from sgg.files import fingerprint, hashes, recall
+from sgg.files import fingerprint, recall
 
 MOST_PIXELS = 150_000_000
 SHAPE_SLACK = 0.02  # by which a resized copy's proportions may differ, besides a pixel's rounding
@@ -30,11 +30,12 @@ File = Path | str | IO[bytes]
 
 
 class Flaws(NamedTuple):
-    """A sentence for each image."""
+    """What decoding a split's images shows. The first three have a sentence for each image with that flaw."""
 
     unreadable: list[str]
     misshapen: list[str]  # its stated size has other proportions than the file, so its boxes cannot be trusted
     rescaled: list[str]  # only another scale
+    pixels: list[str | None]  # a hash for every image, unless it is absent, unreadable or of one colour
 
 
 def open_image(file: File, *, upright: bool = True, stated: Sequence[float] | None = None) -> Image.Image:
@@ -55,62 +56,42 @@ def as_rgb(image: Image.Image, *, upright: bool = True) -> Image.Image:
     return image.convert("RGB")
 
 
-def dataset_image(dataset: Dataset, split: str, name: str, stated: Sequence[float]) -> Image.Image:
-    return open_image(dataset.image_file(split, name), upright=dataset.upright, stated=stated)
-
-
-def check_image(path: Path | str) -> None:
-    """Refuse one that is not whole. A JPEG is read to its end, at an eighth of the size."""
+def check_image(path: Path | str) -> Image.Image:
+    """Refuse one that is not whole, and give its pixels. A JPEG is read to its end, at an eighth of the size."""
     with _opened(path) as image:
         image.draft(None, (1, 1))
-        image.load()
-
-
-def is_plain(path: str) -> bool:
-    """Whether `open_image` has only to convert its colours."""
-    with suppress(InputError), _opened(path) as image:
-        return not (_is_turned(image, None) or image.mode.startswith("I") or image.has_transparency_data)
-    return True
+        return as_rgb(image, upright=False)
 
 
 def flaws(dataset: Dataset, split: str) -> Flaws:
     """Of the files that are there. It decodes each, so the answer is kept."""
     scenes = dataset.splits[split]
-    found = zip(dataset.find_images(split, scenes.names), scenes.sizes.tolist(), strict=True)
-    sizes = {path: size for path, size in found if path}
+    paths = dataset.find_images(split, scenes.names)
+    sizes = {path: size for path, size in zip(paths, scenes.sizes.tolist(), strict=True) if path}
 
     def inspect() -> str:
         with ThreadPoolExecutor() as pool:
-            verdicts = list(pool.map(lambda path: _flaw(path, sizes[path], dataset.upright), sizes))
-        return json.dumps([[text for kind, text in verdicts if kind == name] for name in Flaws._fields])
+            verdicts = list(pool.map(lambda path: _inspect(path, sizes[path], dataset.upright), sizes))
+        sentences = [[text for kind, text, _ in verdicts if kind == name] for name in Flaws._fields[:-1]]
+        return json.dumps([*sentences, [pixels for *_, pixels in verdicts]])
 
-    return Flaws(*json.loads(recall("images", [fingerprint(*sizes), sizes, dataset.upright], inspect)))
-
-
-def copies(dataset: Dataset, split: str) -> list[str]:
-    """A sentence for each of a split's files that training has too. One that training repeats is a placeholder."""
-    trained, others = (list(filter(None, dataset.find_images(s, dataset.splits[s].names))) for s in ("train", split))
-
-    def compare() -> str:
-        by_content = defaultdict(list)
-        for path, content in zip(trained, hashes(trained), strict=True):
-            by_content[content].append(path)
-        twins = ((by_content[content], path) for path, content in zip(others, hashes(others), strict=True))
-        return json.dumps([f"{first[0]} and {path} are the same image." for first, path in twins if len(first) == 1])
-
-    return json.loads(recall("images", [fingerprint(*trained), fingerprint(*others), trained, others], compare))
+    *sentences, pixels = json.loads(recall("image-checks", [fingerprint(*sizes), sizes, dataset.upright], inspect))
+    by_path = dict(zip(sizes, pixels, strict=True))
+    return Flaws._make([*sentences, [by_path.get(str(path)) for path in paths]])
 
 
-def _flaw(path: str, stated: Sequence[float], upright: bool) -> tuple[str | None, str]:
+def _inspect(path: str, stated: Sequence[float], upright: bool) -> tuple[str | None, str, str | None]:
+    """Its kind of flaw, a sentence about that, and the hash of its pixels."""
     try:
         with _opened(path) as image:
             turned = upright and _is_turned(image, stated) and _orientation(image) in QUARTER_TURNS
             size = image.size[::-1] if turned else image.size
-        check_image(path)
+        pixels = check_image(path)
     except InputError as error:
-        return "unreadable", str(error)
+        return "unreadable", str(error), None
     kind = None if tuple(stated) == size else "rescaled" if fits(size, stated) else "misshapen"
-    return kind, f"{path} is {size[0]} x {size[1]} pixels, and its annotations state {stated[0]:g} x {stated[1]:g}."
+    sentence = f"{path} is {size[0]} x {size[1]} pixels, and its annotations state {stated[0]:g} x {stated[1]:g}."
+    return kind, sentence, hashlib.sha256(pixels.tobytes()).hexdigest()[:16] if not pixels.getcolors(1) else None
 
 
 @contextmanager

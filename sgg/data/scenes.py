@@ -17,6 +17,7 @@ import numpy as np
 
 from sgg import ragged
 from sgg.boxes import has_area
+from sgg.data.published import is_published
 
 BACKGROUND = "__background__"
 MOST_BOXES = 1000  # in one image. Its pairs grow with the square.
@@ -85,6 +86,12 @@ class Scenes:
         """[R, 3] subject label, object label, predicate."""
         return np.column_stack([self.labels[self.relation_boxes], self.relations[:, 2]])
 
+    def box_rows(self, image: int) -> slice:
+        return slice(*self.box_offsets[image : image + 2])
+
+    def relation_rows(self, image: int) -> slice:
+        return slice(*self.relation_offsets[image : image + 2])
+
     def take(self, images: np.ndarray) -> Scenes:
         """Some images, by index or by mask."""
         images = np.flatnonzero(images) if images.dtype == bool else images
@@ -103,6 +110,14 @@ class Scenes:
     def with_relations(self, kept: np.ndarray) -> Scenes:
         offsets = ragged.offsets_of(kept)[self.relation_offsets]
         return replace(self, relations=self.relations[kept], relation_offsets=offsets)
+
+    def layouts(self) -> list[bytes]:
+        """For each image, what a copy of it has too under any name: its size, and its labelled boxes in any order."""
+        rows = np.column_stack([self.boxes, self.labels.astype(np.float32)])
+        rows, offsets = rows[np.lexsort((*rows.T, self.box_images))], self.box_offsets.tolist()
+        return [
+            size.tobytes() + rows[a:b].tobytes() for size, a, b in zip(self.sizes, offsets, offsets[1:], strict=False)
+        ]
 
     def usable(self) -> Scenes:
         """The same images as a model gets them: without boxes that have no area, or relations on those."""
@@ -128,8 +143,8 @@ class Dataset:
     val: Scenes
     test: Scenes
     image_folders: dict[str, Sequence[Path]]  # for each split, where its images may be
-    left_out: frozenset[str]  # test images that cannot be scored
-    problems: Sequence[str]  # flaws that training survives
+    left_out: frozenset[str]  # annotated images that are in no split
+    problem_images: dict[str, list[str]]  # flaws that training survives, each with the images that have it
     synthetic: bool
     caveat: str | None  # what any report of its scores has to say
     labels_by_id: dict[int, int]  # from the category ids of its files
@@ -140,6 +155,15 @@ class Dataset:
     @property
     def splits(self) -> dict[str, Scenes]:
         return {"train": self.train, "val": self.val, "test": self.test}
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self.problem_images)
+
+    @property
+    def published(self) -> bool:
+        """Whether it has the predicates of VG150, GQA200 or Open Images V6."""
+        return is_published(self.predicates)
 
     def image_file(self, split: str, name: str) -> Path:
         """Where the image is or, if it is absent, the last place in which it was looked for."""

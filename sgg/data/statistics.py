@@ -13,6 +13,19 @@ from sgg.data.scenes import Scenes, triplet_codes
 from sgg.errors import InputError
 
 PAIRS_AT_ONCE = 1 << 18
+BIAS_FLOOR = 1e-3
+MOST_TABLE_ENTRIES = 250_000_000  # a gigabyte, and training or smoothing holds several copies
+BIAS_TABLE = "The frequency bias", "Set model.frequency_bias to none"
+BAYES_TABLE = "The bayes rule", "Use the additive rule"
+
+
+def require_table(classes: int, predicates: int, user: str, cure: str) -> None:
+    """Refuse a table with an entry for every triplet, where it would not fit in memory. Both counts lack background."""
+    if (entries := classes**2 * predicates) > MOST_TABLE_ENTRIES:
+        raise InputError(
+            f"{user} needs a table over {classes:,} x {classes:,} classes and {predicates:,} predicates. That is "
+            f"{entries:,} entries, and the limit is {MOST_TABLE_ENTRIES:,}. {cure}, or keep fewer classes."
+        )
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,7 @@ class Counts:
 
     def table(self) -> np.ndarray:
         """[C + 1, C + 1, P] float32, the triplets' counts. It has no column for background."""
+        require_table(len(self.objects) - 1, len(self.predicates) - 1, *BAYES_TABLE)
         subject, object_, predicate, count = self.triplets.T
         table = np.zeros((len(self.objects), len(self.objects), len(self.predicates) - 1), np.float32)
         table[subject, object_, predicate - 1] = count
@@ -78,10 +92,32 @@ class Statistics:
     @cached_property
     def frequency_bias(self) -> np.ndarray:
         """[C + 1, C + 1, P + 1] ln(p(predicate | classes) + 0.001), with background counted as the reference does."""
+        require_table(self.num_classes - 1, self.num_predicates - 1, *BIAS_TABLE)
+        background, triplets, values = self._sparse_bias
+        table = np.full((*background.shape, self.num_predicates), np.log(BIAS_FLOOR), np.float32)
+        table[..., 0], table[*triplets.T] = background, values
+        return table
+
+    @cached_property
+    def summed_frequency_bias(self) -> np.ndarray:
+        """[C + 1, C + 1] its sum over the predicates and background, which needs no such table."""
+        background, triplets, values = self._sparse_bias
+        sums = background + (self.num_predicates - 1) * np.log(BIAS_FLOOR)
+        np.add.at(sums, tuple(triplets[:, :2].T), values - np.log(BIAS_FLOOR))
+        return sums.astype(np.float32)
+
+    @cached_property
+    def _sparse_bias(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Its background [C + 1, C + 1], and the triplets that occur [T, 3] with their entries [T]."""
         scenes = self.scenes if self.bias_scenes is None else self.bias_scenes
-        counts = _tally(scenes.triplets, (self.num_classes, self.num_classes, self.num_predicates))
-        counts[..., 0] = 1 + self._touching_pairs(scenes)
-        return np.log(counts / counts.sum(axis=2, keepdims=True) + 1e-3).astype(np.float32)
+        _, first, counts = np.unique(triplet_codes(scenes.triplets), return_index=True, return_counts=True)
+        triplets, background = scenes.triplets[first], 1 + self._touching_pairs(scenes)
+        totals = background + _tally(scenes.triplets[:, :2], background.shape)
+        return (
+            np.log(background / totals + BIAS_FLOOR),
+            triplets,
+            np.log(counts / totals[*triplets[:, :2].T] + BIAS_FLOOR),
+        )
 
     def summary(self, word_vectors: np.ndarray | None = None) -> Counts:
         counts = Counts.of(self.scenes.triplets, self.objects, self.num_predicates - 1, self.predicates[0])

@@ -96,6 +96,9 @@ class ViewSet(ViewKind):
     def folder(self, out: Path) -> Path:
         return out / "features" / f"{'training' if self.training else 'evaluation'}-{self.key}"
 
+    def is_in(self, out: Path) -> bool:
+        return all(shard.file(out).exists() for shard in self.shards)
+
     def bytes_per_image(self, width: int) -> float:
         """An upper estimate, for an extractor of this width."""
         scenes, classes = self.dataset.splits[self.split], len(self.dataset.classes)

@@ -12,9 +12,9 @@ from PIL import Image
 
 from sgg import ragged
 from sgg.boxes import clip, has_area
-from sgg.data.detections import NOTHING, Found, read_detections
+from sgg.data.detections import NOTHING, Found, read_detections, require_coverage
 from sgg.data.frame import in_frame, mirrored
-from sgg.data.pictures import dataset_image
+from sgg.data.images import survey
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scenes
 from sgg.data.source import Source
@@ -24,7 +24,7 @@ from sgg.features.faster_rcnn import FasterRCNN, suppress
 from sgg.features.maps import Extractor, FeatureMaps
 from sgg.features.precision import without_tf32
 from sgg.features.settings import VisionConfig
-from sgg.files import fingerprint
+from sgg.files import Watch
 from sgg.tensors import save_tensors
 
 PROPOSAL_NMS = 0.7
@@ -35,7 +35,7 @@ BoxSource = Callable[[Image.Image, Scenes], Found]
 
 def load_extractor(vision: VisionConfig, num_classes: int, *, weights: bool = True) -> Extractor:
     """It is shared within a process. Without `weights` it is only good for its sizes, and nothing is downloaded."""
-    content = fingerprint(vision.detector) if vision.detector else None
+    content = tuple(vision.fingerprints(False).values())
     extractor = _extractor(vision.detector, content, vision.backbone, vision.pretrained and (weights or bool(content)))
     if isinstance(extractor, FasterRCNN) and extractor.num_classes != num_classes:
         raise InputError(
@@ -46,7 +46,7 @@ def load_extractor(vision: VisionConfig, num_classes: int, *, weights: bool = Tr
 
 
 @lru_cache(maxsize=3)
-def _extractor(detector: Path | None, _content: str | None, backbone: str | None, pretrained: bool) -> Extractor:
+def _extractor(detector: Path | None, _content: tuple[str, ...], backbone: str | None, pretrained: bool) -> Extractor:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for a backbone that is not pretrained
         if detector:
@@ -62,18 +62,24 @@ def load_box_source(views: ViewSet, device: torch.device = CPU) -> BoxSource | N
     """What detects boxes in an image, for the sets that the extractor does not do that for."""
     if not (views.detected and views.vision.backbone):
         return None
-    return _box_source(
-        views.source, views.vision, device, (views.source.fingerprint(), *views.vision.fingerprints(True).values())
-    )
+    vision, content = views.vision, (views.source.fingerprint(), *views.vision.fingerprints(True).values())
+    if not vision.detections:
+        return _cached_hf_box_source(vision, tuple(views.dataset.classes), device, content)
+    found = _detections(vision.detections, views.source, vision, content)
+    require_coverage(found, views.dataset, views.split, vision.detections, gaps=vision.detection_gaps)
+    return lambda image, scene: found.get(scene.names[0], NOTHING)
 
 
 @lru_cache(maxsize=1)
-def _box_source(source: Source, vision: VisionConfig, device: torch.device, _content: tuple[str, ...]) -> BoxSource:
-    dataset = source.load()
-    if vision.detections:
-        found = read_detections(vision.detections, dataset, labelled=vision.box_labels)
-        return lambda image, scene: found.get(scene.names[0], NOTHING)
-    return hf_box_source(vision, dataset.classes, device)
+def _detections(path: Path, source: Source, vision: VisionConfig, _content: tuple[str, ...]) -> dict[str, Found]:
+    return read_detections(path, source.load(), labelled=vision.box_labels, gaps=vision.detection_gaps)
+
+
+@lru_cache(maxsize=1)
+def _cached_hf_box_source(
+    vision: VisionConfig, classes: tuple[str, ...], device: torch.device, _content: tuple[str, ...]
+) -> BoxSource:
+    return hf_box_source(vision, classes, device)
 
 
 def hf_box_source(vision: VisionConfig, classes: Sequence[str], device: torch.device) -> BoxSource:
@@ -92,20 +98,22 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
     with FileLock(file.with_name(f".{file.stem}.lock")):
         if file.exists():
             return
+        watch = Watch([*views.source.files().values(), *views.vision.files(views.detected)])
         if replace(views).key != views.key:  # a copy works its key out afresh
             raise DataChanged
-        dataset = views.dataset
+        dataset, images = views.dataset, survey(views.source, views.split)
         scenes = dataset.splits[views.split].take(np.arange(shard.start, shard.stop)).usable()
         extractor = load_extractor(views.vision, len(dataset.classes)).to(device)
         box_source = load_box_source(views, device)
         rows = []
         for scene in (scenes.take(np.array([image])) for image in range(len(scenes))):
-            image = dataset_image(dataset, views.split, scene.names[0], scene.sizes[0])
+            image = images.image(scene.names[0], scene.sizes[0])
             rows += views_of(views, extractor, image, scene, box_source)
         columns = {name: torch.cat([row[name].cpu() for row in rows]) for name in rows[0]}
         if not all(column.isfinite().all() for column in columns.values()):
             raise InputError(f"The frozen model's output is not finite ({shard}). Check its weights.")
         offsets = torch.from_numpy(ragged.offsets_of([len(row["boxes"]) for row in rows]))
+        watch.require_unchanged()
         save_tensors(file, columns | {"offsets": offsets}, {})
 
 

@@ -27,7 +27,7 @@ class Probe(NamedTuple):
     @classmethod
     def of(cls, views: ViewSet, out: Path) -> Self:
         """Fitted once on the training split's ground-truth boxes, and kept beside their views."""
-        file = views.folder(out) / f"probe-{CORE_VERSION}.safetensors"
+        file = views.folder(out) / f"probe-{CORE_VERSION}-{len(views.dataset.classes)}.safetensors"
         with FileLock(file.with_name(".probe.lock")):
             if not file.exists():
                 scenes = views.dataset.train.usable()

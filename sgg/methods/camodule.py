@@ -14,6 +14,7 @@ from sgg.methods.distributions import Distributions
 
 FREQUENCY_FLOOR = 1e-8
 CLASS_PAIRS_AT_ONCE = 2048
+MOST_IN_TABLE = 256**2  # class pairs. With more, inference computes those that it meets.
 
 
 class CAModule(nn.Module):
@@ -53,13 +54,13 @@ class CAModule(nn.Module):
 
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:
         class_pairs = classes[:, 0] * len(self.log_objects) + classes[:, 1]
-        if self.training or torch.is_grad_enabled():
+        if self.training or torch.is_grad_enabled() or self.log_pairs.numel() > MOST_IN_TABLE:
             self._table = None
             distinct, rows = class_pairs.unique(return_inverse=True)
-            return logits * self.factors(distinct).index_select(0, rows)
+            return logits * self._in_chunks(distinct).index_select(0, rows)
         if self._table is None:
             every_pair = torch.arange(self.log_pairs.numel(), device=logits.device)
-            self._table = torch.cat([self.factors(some) for some in every_pair.split(CLASS_PAIRS_AT_ONCE)])
+            self._table = self._in_chunks(every_pair)
         return logits * self._table.index_select(0, class_pairs)
 
     def factors(self, class_pairs: Tensor) -> Tensor:
@@ -80,6 +81,11 @@ class CAModule(nn.Module):
         # Factors differ from 1 by little at first, which half precision would round away.
         with torch.autocast(tokens.device.type, enabled=False):
             return self.read_out(tokens.float().mean(dim=0))
+
+    def _in_chunks(self, class_pairs: Tensor) -> Tensor:
+        if self.training:
+            return self.factors(class_pairs)
+        return torch.cat([self.factors(some) for some in class_pairs.split(CLASS_PAIRS_AT_ONCE)])
 
     def train(self, mode: bool = True) -> Self:
         self._table = None

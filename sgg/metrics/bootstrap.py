@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import ndtri, stdtrit
 
 from sgg.data.scenes import triplet_codes
 
@@ -80,15 +81,21 @@ class Weighted:
 def gain(differences: np.ndarray) -> Gain:
     """With its 95% interval, from [seeds, B] differences between two methods under `Weighted.resampled`.
 
-    Each replicate also draws the seeds with replacement. That understates the variance of few seeds, which is made up
-    for. The interval is centred on the observed gain, since resampling drops rare groups and so shifts their means.
+    Its variance has two parts: the luck of the images that all seeds share, which the replicates show, and all that
+    differs between seeds, which only a few values show. docs/report.md explains how they are weighed.
     """
-    observed, replicates, seeds = differences[:, 0].mean(), differences[:, 1:], len(differences)
-    drawn = np.take_along_axis(replicates, np.random.default_rng(1).integers(seeds, size=replicates.shape), axis=0)
-    means = replicates.mean(axis=0)
-    means = means + (drawn.mean(axis=0) - means) * np.sqrt(seeds / max(seeds - 1, 1))
-    low, high = observed + np.nanpercentile(means - np.nanmean(means), [2.5, 97.5])
-    return Gain(float(observed), float(low), float(high))
+    observed, seeds = differences[:, 0].astype(np.float64), len(differences)
+    replicates = differences[:, 1:][:, np.isfinite(differences[:, 1:]).all(axis=0)].astype(np.float64)
+    covariance, normal = np.atleast_2d(np.cov(replicates)), ndtri(0.975)
+    if seeds == 1:
+        square = normal**2 * covariance.item()
+    else:
+        of_images = max(0, covariance[~np.eye(seeds, dtype=bool)].mean())
+        of_seeds = observed.var(ddof=1) / seeds
+        uncertain = max(0, of_seeds - (0.1 if seeds == 2 else 0.2) * of_images)
+        square = normal**2 * (of_images + of_seeds) + (stdtrit(seeds - 1, 0.975) ** 2 - normal**2) * uncertain
+    value, reach = float(observed.mean()), float(np.sqrt(square))
+    return Gain(value, value - reach, value + reach)
 
 
 def cross_validated(truth: Truth, hits: Sequence[np.ndarray], family: str) -> float:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sgg import ragged
 from sgg.boxes import enclose, iou
 from sgg.data.scenes import Scenes, triplet_codes
 from sgg.metrics.ranking import TOP, Predictions, Ranking
@@ -42,3 +43,11 @@ def candidates(truth: Scenes, predictions: Predictions, ranking: Ranking) -> Can
     relations, ranks = np.nonzero(predicted[truth.relation_images] == triplet_codes(truth.triplets)[:, None])
     ends = ranking.ends[truth.relation_images[relations], ranks]
     return Candidates(relations, ranks, truth.boxes[truth.relation_boxes[relations]], predictions.boxes[ends])
+
+
+def detected_boxes(truth: Scenes, predictions: Predictions) -> np.ndarray:
+    """[N] whether some predicted box of its image overlaps each true box enough, whatever its label."""
+    rows, offsets = ragged.select(ragged.offsets_of(predictions.box_counts), truth.box_images)
+    true = ragged.owners(np.diff(offsets))
+    close = iou(truth.boxes[true], predictions.boxes[rows]) >= IOU_THRESHOLD
+    return np.bincount(true[close], minlength=len(truth.boxes)) > 0

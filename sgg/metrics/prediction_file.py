@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, NamedTuple, TypedDict
+from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import Field, TypeAdapter
 from pydantic_core import to_json
 
 from sgg import ragged
-from sgg.boxes import clip
-from sgg.data.scenes import Dataset, Scenes
+from sgg.data.box_slips import CORNERS, Boxed, box_slip
+from sgg.data.scenes import Dataset
 from sgg.data.schema import Box, Index, checked
 from sgg.errors import InputError, nearest, some
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
-from sgg.metrics.ranking import Predictions
+from sgg.metrics.prediction_slips import BOX_FORM, Slips
+from sgg.metrics.ranking import Prediction, Predictions
 from sgg.metrics.relation_nms import suppressed
-from sgg.metrics.zero_shot import zero_shot_mask
-
-BOX_SLACK = 2  # pixels by which a given box may be off, after a resize and back
+from sgg.metrics.true_boxes import BOX_SLACK, distances, on_true_boxes
+from sgg.metrics.zero_shot import zero_shot_mask, zero_shot_origin
 
 Weight = Annotated[float, Field(allow_inf_nan=False, ge=0, le=1e9)]
 
@@ -31,17 +31,13 @@ class Line(TypedDict):
     scores: list[Weight]
     pairs: list[tuple[Index, Index]]
     predicate_probs: list[list[Weight]]
+    trained_on: NotRequired[list[tuple[Index, Index, Index]]]
 
 
-class Prediction(NamedTuple):
-    """One image's part of `Predictions`, with pairs counted within the image."""
-
-    image: int
-    boxes: np.ndarray
-    labels: np.ndarray
-    scores: np.ndarray
-    pairs: np.ndarray
-    probabilities: np.ndarray
+class Scored(NamedTuple):
+    summary: Summary
+    zero_shot: str  # which triplets counted as such
+    notices: list[str]
 
 
 def score_file(
@@ -50,63 +46,119 @@ def score_file(
     mode: str,
     *,
     zero_shot: Path | None = None,
+    trained_on: np.ndarray | None = None,
     open_images: bool = False,
     relation_nms: bool = False,
-) -> tuple[Summary, list[str]]:
-    """The scores, and the names of the test images that the file lacks, which score 0."""
+) -> Scored:
+    """Zero-shot triplets are those listed, or else those absent from `trained_on`, the file's own or the dataset's."""
     test, num_predicates = dataset.test, len(dataset.predicates) - 1
-    evaluator = Evaluator(test, num_predicates, zero_shot_mask(dataset, test, zero_shot), open_images=open_images)
-    absent = np.ones(len(test), bool)
+    unseen = zero_shot_mask(dataset, test, zero_shot, trained_on)
+    evaluator = Evaluator(test, num_predicates, unseen, open_images=open_images, detected=mode == "sgdet")
+    absent, reader = np.ones(len(test), bool), _Reader(path, dataset, mode)
     waiting: list[Prediction] = []
-    cost = 0
-    for prediction in _read(path, dataset, mode):
+    cost = boxes = copies = 0
+    for prediction in reader:
         if cost > PROBABILITIES_AT_ONCE:
             evaluator.add(_join(waiting, relation_nms))
             waiting, cost = [], 0
         absent[prediction.image] = False
         waiting.append(prediction)
         cost += int(batch_cost(len(prediction.pairs), num_predicates))
+        if mode == "sgdet":
+            boxes, copies = boxes + len(prediction.boxes), copies + _copies(prediction)
     if not waiting:
         raise InputError(f"{path} holds no prediction for any test image.")
     evaluator.add(_join(waiting, relation_nms))
-    return evaluator.summary(), test.names[absent].tolist()
+    if trained_on is None and (trained_on := reader.trained_on) is not None:
+        evaluator.zero_shot = zero_shot_mask(dataset, test, zero_shot, trained_on)
+    notices = [f"Test images without a prediction score 0: {some(test.names[absent])}."] if absent.any() else []
+    if copies:
+        notices.append(
+            f"{copies:,} of the {boxes:,} boxes are copies of another in their image. As in the reference's protocol "
+            "each counts as an object of its own, so the graph constraint does not hold among them."
+        )
+    return Scored(evaluator.summary(), zero_shot_origin(zero_shot, of_model=trained_on is not None), notices)
 
 
-def absent_notice(absent: list[str]) -> str:
-    return f"Test images without a prediction score 0: {some(absent)}."
+def lines(predictions: Predictions, names: np.ndarray, trained_on: np.ndarray | None = None) -> Iterator[str]:
+    """With only the pairs that reach an image's best triplets. `names` are those of the split's images.
 
-
-def lines(predictions: Predictions, names: np.ndarray) -> Iterator[str]:
-    """With only the pairs that reach an image's best triplets. `names` are those of the split's images."""
+    The triplets that the model was `trained_on` go into the first line.
+    """
     offsets = ragged.offsets_of(predictions.box_counts)
+    more = {} if trained_on is None else {"trained_on": trained_on.tolist()}
     for image, start, stop, rows in zip(
         predictions.images, offsets, offsets[1:], predictions.leading_rows(), strict=False
     ):
         line = {name: getattr(predictions, name)[start:stop].tolist() for name in ("boxes", "labels", "scores")}
-        pairs, probabilities = (predictions.pairs[rows] - start).tolist(), predictions.probabilities[rows].tolist()
-        yield to_json({"image": names[image], **line, "pairs": pairs, "predicate_probs": probabilities}).decode() + "\n"
+        line |= {"pairs": (predictions.pairs[rows] - start).tolist()}
+        line |= {"predicate_probs": predictions.probabilities[rows].tolist()}
+        yield to_json({"image": names[image], **line, **more}).decode() + "\n"
+        more = {}
 
 
-def _read(path: Path, dataset: Dataset, mode: str) -> Iterator[Prediction]:
-    index = {name: image for image, name in enumerate(dataset.test.names)}
-    seen: dict[str, int] = {}
-    validate = TypeAdapter(Line).validate_json
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, text in enumerate(file, 1):
-                if text.isspace():
-                    continue
-                where = f"{path}, line {number}"
-                line = checked(validate, text, where)
-                name = line["image"]
-                if seen.setdefault(name, number) != number:
-                    raise InputError(f"{where}: image {name} was already predicted on line {seen[name]}.")
-                if name in index:
-                    yield _in_mode(_prediction(line, index[name], dataset, where), dataset.test, mode, where)
-                elif name not in dataset.left_out:
-                    raise InputError(f"{where}: '{name}' is not an image of the test split. {nearest(name, index)}")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from error
+class _Reader:
+    """Gives each test image's checked prediction, with the ground truth in place of what the mode gives."""
+
+    def __init__(self, path: Path, dataset: Dataset, mode: str) -> None:
+        self._path, self._dataset, self._mode = path, dataset, mode
+        self.trained_on: np.ndarray | None = None
+
+    def __iter__(self) -> Iterator[Prediction]:
+        slips = Slips(self._dataset.test, self._mode)
+        for prediction, where in self._predictions():
+            if not slips.has_enough:
+                slips.add(prediction)
+                if slips.has_enough:  # before the rest of a long file is read
+                    self._refuse(slips)
+            yield self._in_mode(prediction, where)
+        self._refuse(slips)
+
+    def _refuse(self, slips: Slips) -> None:
+        if slip := slips.found():
+            raise InputError(f"{self._path}: {slip}")
+
+    def _predictions(self) -> Iterator[tuple[Prediction, str]]:
+        index = {name: image for image, name in enumerate(self._dataset.test.names)}
+        seen: dict[str, int] = {}
+        for number, line in self._lines():
+            name, where = line["image"], f"{self._path}, line {number}"
+            if seen.setdefault(name, number) != number:
+                raise InputError(f"{where}: image {name} was already predicted on line {seen[name]}.")
+            if "trained_on" in line:
+                self.trained_on = np.array(line["trained_on"], np.int64).reshape(-1, 3)
+            if name in index:
+                yield _prediction(line, index[name], self._dataset, where), where
+            elif name not in self._dataset.left_out:
+                raise InputError(f"{where}: '{name}' is not an image of the test split. {nearest(name, index)}")
+
+    def _lines(self) -> Iterator[tuple[int, Line]]:
+        validate = TypeAdapter(Line).validate_json
+        try:
+            with self._path.open(encoding="utf-8-sig") as file:
+                for number, text in enumerate(file, 1):
+                    if not text.isspace():
+                        yield number, checked(validate, text, f"{self._path}, line {number}")
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"{self._path} cannot be read as UTF-8 text: {error}") from error
+
+    def _in_mode(self, prediction: Prediction, where: str) -> Prediction:
+        if self._mode != "predcls" and not prediction.labels.all():
+            raise InputError(
+                f"{where}: a label is 0, which is background. Do the labels count from 0? They count from 1."
+            )
+        if self._mode == "sgdet" or not len(prediction.boxes):
+            return prediction
+        test = self._dataset.test
+        rows, size = test.box_rows(prediction.image), test.sizes[prediction.image]
+        distance = distances(prediction.boxes, test.boxes[rows], size)
+        for stray in np.flatnonzero(distance.min(axis=1) > BOX_SLACK)[:1]:
+            slip = box_slip([Boxed(prediction.boxes, test.boxes[rows], size)], CORNERS, fewest=2)
+            raise InputError(
+                f"{where}: in {self._mode} the boxes are the ground truth's, and {prediction.boxes[stray].tolist()} is "
+                f"none of them{f'; {slip}' if slip else ''}. {BOX_FORM} For detected boxes, use --mode sgdet."
+            )
+        return on_true_boxes(prediction, distance, test.boxes[rows], test.labels[rows], self._mode)
 
 
 def _prediction(line: Line, image: int, dataset: Dataset, where: str) -> Prediction:
@@ -127,24 +179,10 @@ def _prediction(line: Line, image: int, dataset: Dataset, where: str) -> Predict
     return Prediction(image, boxes, labels, scores, pairs, probabilities)
 
 
-def _in_mode(prediction: Prediction, split: Scenes, mode: str, where: str) -> Prediction:
-    """Put the ground truth in place of what the mode gives. The file may reorder those boxes, or skip some."""
-    if mode == "sgdet" or not len(prediction.boxes):
-        return prediction
-    rows = slice(*split.box_offsets[prediction.image : prediction.image + 2])
-    boxes, labels = split.boxes[rows], split.labels[rows]
-    distance = np.abs(clip(prediction.boxes, split.sizes[prediction.image])[:, None] - boxes).max(axis=2)
-    for stray in np.flatnonzero(distance.min(axis=1) > BOX_SLACK)[:1]:
-        raise InputError(
-            f"{where}: in {mode} the boxes are the ground truth's, as x1, y1, x2, y2 in pixels of the original image, "
-            f"and {prediction.boxes[stray].tolist()} is none of them. For detected boxes, use --mode sgdet."
-        )
-    # Among boxes that close, prefer the one with the same label, then the one at the same position, then the nearest.
-    mismatch = 2 * (prediction.labels[:, None] != labels) + 1 - np.eye(*distance.shape) + distance / (2 * BOX_SLACK)
-    match = np.where(distance <= BOX_SLACK, mismatch, np.inf).argmin(axis=1)
-    if mode == "sgcls":
-        return prediction._replace(boxes=boxes[match])
-    return prediction._replace(boxes=boxes[match], labels=labels[match], scores=np.ones_like(prediction.scores))
+def _copies(prediction: Prediction) -> int:
+    """Boxes that repeat another one, label included."""
+    rows = np.column_stack([prediction.boxes, prediction.labels])
+    return len(rows) - len(set(map(bytes, rows)))
 
 
 def _join(parts: list[Prediction], relation_nms: bool) -> Predictions:

@@ -27,6 +27,17 @@ class Ranking(NamedTuple):
     scores: np.ndarray  # [B, TOP]
 
 
+class Prediction(NamedTuple):
+    """One image's part of `Predictions`, with pairs counted within the image."""
+
+    image: int
+    boxes: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    pairs: np.ndarray
+    probabilities: np.ndarray
+
+
 @dataclass(frozen=True)
 class Predictions:
     images: np.ndarray  # [B] indices into the split that is scored

@@ -1,5 +1,7 @@
 """The recall family, from the rank at which each ground-truth relation was hit."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from sgg.data.scenes import Scenes, triplet_codes
@@ -52,3 +54,9 @@ def recalls(
         scores[f"MR@{k}"] = (recall + mean_recall) / 2
         scores[f"mT@{k}"] = (by_triplet(ranks["constrained"] < k) * triplet_weights).sum().item()
     return {name: scores.get(name) for name in METRICS}, per_predicate
+
+
+def over_present(scores: Mapping[str, float | None], share: float) -> dict[str, float | None]:
+    """mR counts an absent predicate as 0. Given the `share` that is present: its ceiling, and their mean."""
+    means: dict[str, float | None] = {f"mR_present@{k}": (scores[f"mR@{k}"] or 0) / float(share) for k in KS}
+    return means | {"mR_ceiling": 100 * float(share)}

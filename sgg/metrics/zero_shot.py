@@ -12,17 +12,25 @@ from sgg.files import read_json
 from sgg.torch_files import read_array
 
 
-def zero_shot_mask(dataset: Dataset, split: Scenes, listed: Path | None = None) -> np.ndarray:
-    """[R] whether each relation's triplet is on the list or, without a list, absent from the training split."""
+def zero_shot_mask(
+    dataset: Dataset, split: Scenes, listed: Path | None = None, trained_on: np.ndarray | None = None
+) -> np.ndarray:
+    """[R] whether each relation's triplet is on the list or, without a list, absent from a model's training.
+
+    `trained_on` [T, 3] are the triplets that the model has seen, by default those of the dataset's training split.
+    """
     codes = triplet_codes(split.triplets)
     if listed:
         return np.isin(codes, triplet_codes(read_triplets(listed, dataset)))
-    return ~np.isin(codes, triplet_codes(dataset.train.triplets)) & (len(dataset.train) > 0)
+    seen = dataset.train.triplets if trained_on is None else trained_on
+    return ~np.isin(codes, triplet_codes(seen)) & (len(seen) > 0)
 
 
-def zero_shot_origin(listed: Path | None) -> str:
+def zero_shot_origin(listed: Path | None, *, of_model: bool = True) -> str:
     """What a report has to say about its zR."""
-    return f"listed in {listed}" if listed else "absent from training"
+    if listed:
+        return f"listed in {listed}"
+    return "absent from training" if of_model else "absent from this dataset's training split, validation left out"
 
 
 def read_triplets(path: Path, dataset: Dataset) -> np.ndarray:

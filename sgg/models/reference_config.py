@@ -1,4 +1,4 @@
-"""What a reference Transformer's tensors do not show, from the config.yml that is saved beside its checkpoints."""
+"""What a reference checkpoint's tensors do not show, from the config.yml that is saved beside it."""
 
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,7 @@ def model_settings(checkpoint: Path, from_tensors: dict[str, Any]) -> dict[str, 
     """Changes to the `model` settings that the tensors imply. The frequency bias may be UNKNOWN."""
     if from_tensors["backbone"] != "transformer":
         return {}
-    config = _read(checkpoint.with_name(FILE_NAME)) or _read(checkpoint.resolve().with_name(FILE_NAME))
-    settings = {}
+    config, settings = _beside(checkpoint), {}
     if heads := config.get("MODEL.ROI_RELATION_HEAD.TRANSFORMER.NUM_HEAD"):
         settings["heads"] = heads
     if from_tensors["model"]["frequency_bias"] != "none":
@@ -29,6 +28,18 @@ def model_settings(checkpoint: Path, from_tensors: dict[str, Any]) -> dict[str, 
         by_predictor = {"TransformerPredictor": "trained", "TransLikePredictor": "none"}
         settings["frequency_bias"] = by_predictor.get(str(name), UNKNOWN)
     return settings
+
+
+def mode(checkpoint: Path) -> str | None:
+    config = _beside(checkpoint)
+    boxes, labels = (
+        str(config.get(f"MODEL.ROI_RELATION_HEAD.USE_GT_{what}")).lower() for what in ("BOX", "OBJECT_LABEL")
+    )
+    return {("true", "true"): "predcls", ("true", "false"): "sgcls", ("false", "false"): "sgdet"}.get((boxes, labels))
+
+
+def _beside(checkpoint: Path) -> dict[str, Any]:
+    return _read(checkpoint.with_name(FILE_NAME)) or _read(checkpoint.resolve().with_name(FILE_NAME))
 
 
 def _read(path: Path) -> dict[str, Any]:

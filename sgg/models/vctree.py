@@ -19,10 +19,10 @@ AREA_UNIT = 1024**2
 
 class VCTree(Backbone):
     def __init__(
-        self, word_vectors: Tensor, visual_width: int, hidden: int, frequency_bias: Tensor, *, classifies: bool
+        self, word_vectors: Tensor, visual_width: int, hidden: int, summed_bias: Tensor, *, classifies: bool
     ) -> None:
         super().__init__(word_vectors, visual_width, hidden, normalised_position())
-        self.links = LinkScorer(visual_width, word_vectors.shape[1], hidden, frequency_bias)
+        self.links = LinkScorer(visual_width, word_vectors.shape[1], hidden, summed_bias)
         self.object_encoder = TreeLSTM(self.object_input_width, hidden)
         self.edge_encoder = TreeLSTM(self.edge_input_width, hidden)
         self.decoder = TreeDecoder(word_vectors, self.object_input_width + hidden, hidden) if classifies else None
@@ -46,7 +46,7 @@ class VCTree(Backbone):
 class LinkScorer(nn.Module):
     """[B, L, L] logits that two objects are related: a prior on their classes, gated by what the two look like."""
 
-    def __init__(self, visual_width: int, embedding_width: int, hidden: int, frequency_bias: Tensor) -> None:
+    def __init__(self, visual_width: int, embedding_width: int, hidden: int, summed_bias: Tensor) -> None:
         super().__init__()
         self.visual = nn.Linear(visual_width, NODE_WIDTH) if visual_width else nn.Identity()
         self.label = nn.Linear(embedding_width, NODE_WIDTH)
@@ -57,8 +57,7 @@ class LinkScorer(nn.Module):
         self.node = nn.Linear((4 if visual_width else 3) * NODE_WIDTH, hidden)
         self.column, self.row = nn.Linear(hidden, hidden), nn.Linear(hidden, hidden)
         self.gate = nn.Linear(3 * hidden + 1, 1)  # on [column * row, column, row, prior]
-        summed = frequency_bias.sum(dim=2)
-        self.prior = nn.Parameter(summed + summed.T)
+        self.prior = nn.Parameter(summed_bias + summed_bias.T)
         for layer in (self.visual, self.label, self.node, self.column, self.row):
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_normal_(layer.weight)

@@ -70,4 +70,5 @@ def _from_coco(file: _Coco, path: Path) -> list[Given]:
         if has_area(clip(np.array(box), np.array(entry["size"]))):  # as in training
             entry["boxes"].append(box)
             entry["labels"].append(names[annotation["category_id"]])
+    coco.refuse_corners(file["annotations"], file["images"], path)
     return list(entries.values())

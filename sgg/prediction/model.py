@@ -38,8 +38,9 @@ from sgg.training.trained import Trained
 
 # Settings that weights leave open: where things are, where the boxes come from, and how to decide and score.
 OPEN = (
-    *("mode", "data", "vision.detector", "vision.detections", "vision.hf_detector", "vision.max_detections"),
-    *("train.precision", "evaluation.open_images", "evaluation.zero_shot", "evaluation.batch_size"),
+    *("mode", "data", "vision.detector", "vision.detections", "vision.detection_gaps", "vision.hf_detector"),
+    *("vision.max_detections", "train.precision", "evaluation.open_images", "evaluation.zero_shot"),
+    "evaluation.batch_size",
     *("evaluation.relation_nms", "decision", "additive.tau", *(f"bayes.{name}" for name in BayesConfig.model_fields)),
 )
 UNKNOWN_IN_REFERENCE = ("model.heads", "model.frequency_bias", "vision.image_size", "validation_images")
@@ -55,16 +56,24 @@ class Model:
         self.path, self._changes = Path(path).expanduser(), flatten(settings or {})
         self._trained = trained = Trained.open(self.path)
         stored = flatten({key: value for key, value in trained.settings.items() if key != "code"})
-        own_mode = stored.get("mode")
-        allowed = OPEN if own_mode else OPEN + UNKNOWN_IN_REFERENCE
+        own_mode, is_ours = stored.get("mode"), trained.vocabulary is not None
+        allowed = OPEN + (() if is_ours else UNKNOWN_IN_REFERENCE)
+        allowed += ("vision.backbone",) if "backbone" in trained.identity else ()  # a folder, which may have moved
+        for rule in {"additive", "bayes"} - {stored.get("decision")}:  # 0.2.0 stored those of the run's first trial
+            stored = {key: value for key, value in stored.items() if not key.startswith(f"{rule}.")}
         if fixed := [key for key in self._changes if key not in allowed]:
             raise InputError(f"{fixed[0]} does not apply to a trained model. These do: {', '.join(allowed[2:])}.")
         if not (own_mode or "mode" in self._changes):
             raise InputError(f"{path} does not say which mode it was trained in. Give --mode predcls, sgcls or sgdet.")
-        if not (own_mode or "data" in self._changes):
+        if not (is_ours or "data" in self._changes):
             raise InputError(f"{path} holds no class names. Give --data, the dataset that it was trained on.")
         if self._changes.keys() & {"vision.detections", "vision.hf_detector"}:
-            stored |= {"vision.detections": None, "vision.hf_detector": None, "vision.box_labels": False}
+            stored |= {
+                "vision.detections": None,
+                "vision.detection_gaps": False,
+                "vision.hf_detector": None,
+                "vision.box_labels": False,
+            }
         settings = stored | self._changes | {"objective": "cross_entropy"}  # only training needs that
         if settings["model.frequency_bias"] is UNKNOWN:
             raise InputError(f"{path} {BIAS_UNKNOWN}")
@@ -83,7 +92,9 @@ class Model:
 
     def evaluate(self, data: str | None = None, split: str = "test", predictions: Path | str | None = None) -> Summary:
         """Its scores on a split of FORMAT:PATH, by default the data it was trained on. It can write `predictions`."""
-        config = self.config.model_copy(update={"data": data or self.config.data})
+        config = self.config_for(split).model_copy(update={"data": data or self.config.data})
+        if split == "val" and self._trained.saw_validation(config):
+            raise InputError(f"{self.path} was trained on these validation images too. Score it on the test split.")
         if not len(config.source.load().splits.get(split, ())):
             raise InputError(f"{config.data} has no {split} split.")
         self._trained.checked_names(config)
@@ -97,6 +108,11 @@ class Model:
                 file.open("a").close()
         with cpu_threads(torch.get_num_threads()):  # for its treatment of tiny numbers, which a trial has too
             return self._trained.score(config, {split: self.zero_shot(split)}, self._hardware, written=written)[split]
+
+    def config_for(self, split: str) -> TrialConfig:
+        """A model that holds its training triplets needs no other split to be tested, whatever it held out."""
+        alone = split == "test" and self._trained.counts
+        return self.config.model_copy(update={"validation_images": None}) if alone else self.config
 
     def zero_shot(self, split: str) -> Path | None:
         """A trial's own list describes the test split."""

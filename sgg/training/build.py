@@ -64,7 +64,7 @@ def build_backbone(config: TrialConfig, counts: Statistics, embedding: Tensor, v
         case "motifs":
             return Motifs(*shared, classifies=classifies)
         case "vctree":
-            return VCTree(*shared, torch.from_numpy(counts.frequency_bias), classifies=classifies)
+            return VCTree(*shared, torch.from_numpy(counts.summed_frequency_bias), classifies=classifies)
         case "transformer":
             sizes = config.model.model_dump(include=set(config.model.TRANSFORMER_ONLY))
             return Transformer(*shared, classifies=classifies, **sizes)

@@ -14,6 +14,7 @@ from sgg.data.sampling import Dice, Limits, images_at, sample_detected, sample_g
 from sgg.errors import InputError
 from sgg.features.views import Views
 from sgg.training.device import Hardware
+from sgg.trial import flips
 
 
 class ReadAhead[T]:
@@ -42,6 +43,7 @@ class Lesson(NamedTuple):
 class Feed:
     def __init__(self, config: TrialConfig, views: Views, hardware: Hardware) -> None:
         self._config, self._views, self._hardware = config, views, hardware
+        self._flips = flips(config)
         self._trainable = np.flatnonzero(views.counts > 1)
         if not len(self._trainable):
             raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
@@ -52,7 +54,7 @@ class Feed:
         own = self._hardware.team.share(everyones)
         chosen = own if len(own) else everyones[:1]
         dice, limits = Dice(config.seed, step, chosen), Limits(settings.pairs_per_image, settings.positives_per_image)
-        flipped = config.features != "none" and config.vision.flip and dice.flips()
+        flipped = self._flips and dice.flips()
         batch, truth = self._views.batch(self._trainable[chosen], flipped)
         if config.mode == "sgdet" and batch.targets is not None:
             sample = sample_detected(truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), dice, limits)

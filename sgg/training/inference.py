@@ -44,12 +44,15 @@ def evaluate(
     rule: Rule = PLAIN,
     stored: Path | None = None,
     written: Path | None = None,
+    trained_on: np.ndarray | None = None,
 ) -> Summary:
     """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label.
 
-    `stored` is as in `predict`, and `written` a file for the predictions.
+    `stored` is as in `predict`, and `written` a file for the predictions and the triplets that it was `trained_on`.
     """
-    evaluator = Evaluator(truth, model.num_predicates, zero_shot, open_images=settings.open_images)
+    evaluator = Evaluator(
+        truth, model.num_predicates, zero_shot, open_images=settings.open_images, detected=views.mode == "sgdet"
+    )
     correct, started, nms = 0, time.monotonic(), settings.relation_nms
     advice = memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair")
     with advice, hardware.team.writing(written) if written else nullcontext() as file:
@@ -57,7 +60,8 @@ def evaluate(
             predictions = suppressed(found) if nms else found
             evaluator.add(predictions)
             if file:
-                file.writelines(lines(predictions, truth.names))
+                file.writelines(lines(predictions, truth.names, trained_on if hardware.team.leads else None))
+                trained_on = None
             if views.mode == "sgcls":
                 correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
     evaluator.merge(hardware.team.collect(evaluator.tallies))

@@ -7,7 +7,7 @@ import numpy as np
 
 from sgg.config import TrialConfig
 from sgg.data.scenes import Dataset
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import BAYES_TABLE, BIAS_TABLE, Statistics, require_table
 from sgg.data.words import OWN_VECTORS, class_vectors, unknown_notice
 from sgg.errors import InputError
 from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
@@ -26,6 +26,11 @@ class Inputs:
         dataset = config.source.load()
         if not (dataset.train.usable().box_counts > 1).any() or not len(dataset.val):
             raise InputError(f"{config.data} has too few training images with two usable boxes and a relation.")
+        sizes = len(dataset.classes) - 1, len(dataset.predicates) - 1
+        if config.model.frequency_bias != "none":
+            require_table(*sizes, *BIAS_TABLE)
+        if config.decision == "bayes":
+            require_table(*sizes, *BAYES_TABLE)
         zero_shot = zero_shot_masks(config)
         counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
         inputs = cls(dataset, counts, _word_vectors(config, dataset), zero_shot)

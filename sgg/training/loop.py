@@ -88,9 +88,15 @@ class Trainer:
         self.hardware.team.by_leader(partial(files.log.rewind, self.progress.step))
 
     def fit(self, files: TrialFiles, give_up: GiveUp | None = None) -> None:
-        """Train to the end. Leaves the weights that validated best in `best`."""
+        """Train to the end. Leaves the chosen weights in `best`."""
         with CheckpointWriter(files) as checkpoints:
             self._fit(files, checkpoints, give_up)
+        if self.config.select_by == "last":
+            self._select()
+
+    def _select(self) -> None:
+        self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
+        self.progress.best_step = self.progress.step
 
     def _fit(self, files: TrialFiles, checkpoints: CheckpointWriter, give_up: GiveUp | None) -> None:
         settings, progress, team = self.config.train, self.progress, self.hardware.team
@@ -170,14 +176,14 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         metric, progress = self.config.select_by, self.progress
-        settings = self.config.plain().evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
+        settings = self.config.of_run().evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
         truth = self.inputs.dataset.val, self.inputs.zero_shot["val"]
         self.hardware.team.follow_leader(self.model)
         summary = evaluate(self.model, self.validation, *truth, settings, self.hardware)
         scores = {name: score for name, score in summary.scores.items() if score is not None}
-        if scores[metric] >= progress.best_score:  # on a tie, the one that has trained longer
-            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
-            progress.best_step, progress.best_score = progress.step, scores[metric]
+        if metric != "last" and scores[metric] >= progress.best_score:  # on a tie, the one that has trained longer
+            self._select()
+            progress.best_score = scores[metric]
         if progress.step >= self.config.curriculum_end:  # until then recall is meant to fall
             progress.recalls.append(scores["R@100"])
         return {f"val/{name}": score for name, score in scores.items()}

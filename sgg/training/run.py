@@ -14,11 +14,12 @@ import torch
 
 from sgg import CORE_VERSION
 from sgg.config import TrialConfig
+from sgg.data.published import is_usual_list
 from sgg.data.words import without_vector
 from sgg.errors import GivenUp
 from sgg.features.cache import Shard
-from sgg.files import has_record, link, read_record, write_record
-from sgg.metrics.zero_shot import zero_shot_origin
+from sgg.files import Watch, has_record, link, read_record, write_record
+from sgg.metrics.zero_shot import read_triplets, zero_shot_origin
 from sgg.store import CONFIG, TrialFiles
 from sgg.tensors import prefixed, save_tensors
 from sgg.training.checkpoints import drop_checkpoints
@@ -27,7 +28,7 @@ from sgg.training.inputs import Inputs
 from sgg.training.loop import GiveUp, Trainer
 from sgg.training.trained import Trained
 from sgg.training.views import fill_cache
-from sgg.trial import Trial
+from sgg.trial import Trial, input_files
 
 
 def run_trial(
@@ -38,13 +39,14 @@ def run_trial(
     team = hardware.team
     with files.lock() if team.leads else nullcontext(), cpu_threads(threads):
         if not team.by_leader(partial(has_record, files.result)):
+            watch = Watch(input_files(trial.config))  # it also notices a change that is undone again
             inputs = Inputs.load(trial.config)
             trial.check_unchanged()
             trained_before = team.by_leader(partial(_tidy, files))
             if not trained_before:
-                _train(trial, inputs, hardware, files, give_up)
+                _train(trial, inputs, hardware, files, watch, give_up)
             team.by_leader(partial(drop_checkpoints, files))
-            _score(trial, inputs, hardware, files, trained_before)
+            _score(trial, inputs, hardware, files, watch, trained_before)
         return team.by_leader(partial(read_record, files.result))
 
 
@@ -61,11 +63,13 @@ def _tidy(files: TrialFiles) -> bool:
     return files.weights.exists()
 
 
-def _train(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, give_up: GiveUp | None) -> None:
+def _train(
+    trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, watch: Watch, give_up: GiveUp | None
+) -> None:
     config, team = trial.config, hardware.team
-    team.by_leader(lambda: _write_config(files.config, trial, config.plain()))
+    team.by_leader(lambda: _write_config(files.config, trial, config.of_run()))
     trainer = Trainer(config, inputs, hardware, files.out)
-    trial.check_unchanged()
+    watch.require_unchanged()
     trainer.resume(files)
     team.by_leader(lambda: _note_start(files, hardware, trainer.progress.step))
     try:
@@ -96,8 +100,11 @@ def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
     save_tensors(files.weights, trainer.best | prefixed("probe", probe), notes)
 
 
-def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, trained_before: bool) -> None:
+def _score(
+    trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, watch: Watch, trained_before: bool
+) -> None:
     config, dataset = trial.config, inputs.dataset
+    trial.check_unchanged()
     hardware.team.by_leader(partial(_save_counts, inputs, files))
     trained = Trained.of_folder(files.folder)
     trying = trained_before and bool(config.deciding()) and not config.evaluation.test  # a point of a rule's search
@@ -105,7 +112,7 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, 
     summaries = trained.score(
         config, config.scored_splits, hardware, logits=files.logits if trying else None, written=written
     )
-    trial.check_unchanged()
+    watch.require_unchanged()
     if not hardware.team.leads:
         return
     ranks: dict[str, torch.Tensor] = {}
@@ -114,7 +121,8 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, 
         truth = {"image": scenes.relation_images, "triplet": scenes.triplets, "zero_shot": inputs.zero_shot[split]}
         ranks |= {f"{split}/{name}": torch.from_numpy(column) for name, column in (truth | summary.ranks).items()}
     save_tensors(files.ranks, ranks, {})
-    if config.deciding():
+    listed = config.scored_splits.get("test")
+    if config.deciding() or listed or config.evaluation.open_images:
         _save_own_model(trial, files)
     result = {
         "key": trial.key,
@@ -125,7 +133,8 @@ def _score(trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, 
         "synthetic": dataset.synthetic,
         "caveat": dataset.caveat,
         "images": {split: len(scenes) for split, scenes in dataset.splits.items()},
-        "zero_shot": zero_shot_origin(config.scored_splits.get("test")),
+        "zero_shot": zero_shot_origin(listed),
+        "usual_zero_shot_list": bool(listed and is_usual_list(read_triplets(listed, dataset))),
         "without_word_vector": None
         if inputs.word_vectors is None
         else without_vector(inputs.word_vectors, dataset.classes),
@@ -148,12 +157,13 @@ def _save_counts(inputs: Inputs, files: TrialFiles) -> None:
 
 
 def _save_own_model(trial: Trial, files: TrialFiles) -> None:
-    """For a trial with a decision rule. Once one is tested, any search is over, and its folder stands alone."""
+    """For a trial that decides or scores in its own way. Once one is tested, its folder stands alone."""
     folder = files.result.parent
-    _write_config(folder / CONFIG, trial, trial.config)
+    _write_config(folder / CONFIG, trial, trial.config.of_trial())
     if not trial.config.evaluation.test:
         return
-    shutil.rmtree(files.logits, ignore_errors=True)
+    if trial.config.deciding():  # so any search of that rule is over
+        shutil.rmtree(files.logits, ignore_errors=True)
     for shared in (files.weights, files.statistics):
         link(shared, folder / shared.name)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,7 +45,7 @@ class Trained:
     cache: Path  # the folder whose views it uses
     vocabulary: tuple[list[str], list[str]] | None = None  # the reference's checkpoints hold no names
     training: dict[str, Any] = field(default_factory=dict)  # how its checkpoint was chosen
-    detector: str | None = None  # the fingerprint of the one that it was trained on
+    identity: dict[str, Any] = field(default_factory=dict)  # the fingerprints of what it was trained on
     counts: Counts | None = None  # for decision rules
 
     @classmethod
@@ -61,7 +62,8 @@ class Trained:
             )
         weights, settings = reference.convert(read_checkpoint(path), path)
         settings["model"] |= reference_config.model_settings(named, settings)
-        given = {"features": "live", "vision": {"detector": path}, "seed": 0, "train": UNTRAINED}
+        given: dict[str, Any] = {"mode": mode} if (mode := reference_config.mode(named)) else {}
+        given |= {"features": "live", "vision": {"detector": path}, "seed": 0, "train": UNTRAINED}
         return cls(settings | given, weights, path, cache_folder())
 
     @classmethod
@@ -83,7 +85,7 @@ class Trained:
             next(outputs, cache_folder()),
             (notes["classes"], notes["predicates"]),
             notes["training"],
-            record["identity"].get("detector"),
+            record["identity"],
             Counts(**{name: column.numpy() for name, column in stored.items()}) if stored else None,
         )
 
@@ -98,8 +100,9 @@ class Trained:
 
     def model(self, config: TrialConfig) -> RelationModel:
         """It needs no dataset: what it took from one is in its weights and its stored counts."""
-        if self.detector and self.detector != config.vision.fingerprints(False).get("detector"):
-            raise InputError(f"{config.vision.detector} is not the detector that {self.path} was trained on.")
+        for name in self.identity.keys() & {"detector", "backbone"}:
+            if self.identity[name] != config.vision.fingerprints(False).get(name):
+                raise InputError(f"{getattr(config.vision, name)} is not the {name} that {self.path} was trained on.")
         width = self.weights["backbone.object_embedding.weight"].shape[1]
         blank = config.model_copy(
             update={
@@ -151,6 +154,18 @@ class Trained:
             )
         return names
 
+    def trained_on(self, config: TrialConfig) -> np.ndarray:
+        """[T, 3] the triplets of its training. A reference checkpoint had the dataset of `config`."""
+        if self.counts:
+            return self.counts.triplets[:, :3]
+        dataset = config.source.load()
+        splits = [dataset.train, dataset.val] if self.saw_validation(config) else [dataset.train]
+        return np.unique(np.concatenate([split.triplets for split in splits]), axis=0)
+
+    def saw_validation(self, config: TrialConfig) -> bool:
+        """The reference's GQA200 loader trains on the whole training file, from which we hold validation out."""
+        return self.vocabulary is None and config.source.format == "gqa200"
+
     def score(
         self,
         config: TrialConfig,
@@ -167,12 +182,12 @@ class Trained:
         self.checked_names(config)
         dataset = config.source.load()
         model, rule = self.on_device(config, hardware.device)
-        summaries = {}
+        summaries, seen = {}, self.trained_on(config)
         for split, listed in splits.items():
             truth, views = dataset.splits[split], open_views(config, split, self.cache, hardware.device, self.probe)
-            unseen, stored = zero_shot_mask(dataset, truth, listed), logits if split == "val" else None
+            unseen, stored = zero_shot_mask(dataset, truth, listed, seen), logits if split == "val" else None
             summary = evaluate(
-                model, views, truth, unseen, config.evaluation, hardware, rule, stored, written.get(split)
+                model, views, truth, unseen, config.evaluation, hardware, rule, stored, written.get(split), seen
             )
             if split == "test" and not listed and (usual := usual_zero_shot_file(config)):
                 other, _ = recalls(truth, model.num_predicates, zero_shot_mask(dataset, truth, usual), summary.ranks)

@@ -1,18 +1,18 @@
 """Opening the views that a trial needs, and extracting any that are not in the cache yet."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import torch
 
 from sgg.config import TrialConfig
-from sgg.data.pictures import dataset_image
+from sgg.data.images import survey
 from sgg.features.cache import Shard, StoredViews, ViewSet
 from sgg.features.extract import extract, load_extractor
 from sgg.features.probe import Probe
 from sgg.features.sight import Sight
 from sgg.features.views import Views
+from sgg.files import cache_folder, is_writable
 from sgg.training.memory import memory_for
 from sgg.trial import probe_set, view_set
 
@@ -22,6 +22,8 @@ def open_views(
 ) -> Views:
     dataset, stored = config.source.load(), view_set(config, split, training=training)
     scenes = dataset.splits[split]
+    if stored and not (stored.is_in(out) or is_writable(stored.folder(out))):
+        out = cache_folder()  # as when scoring a model in someone else's output folder
     views = Views(
         scenes.usable(),
         config.mode,
@@ -33,7 +35,7 @@ def open_views(
         return views
     with memory_for("loading the frozen network", "the size of vision.backbone"):
         extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
-    return replace(views, sight=Sight(extractor, config.vision, scenes, partial(dataset_image, dataset, split)))
+    return replace(views, sight=Sight(extractor, config.vision, scenes, survey(config.source, split).image))
 
 
 def fitted_probe(config: TrialConfig, out: Path, device: torch.device) -> Probe | None:

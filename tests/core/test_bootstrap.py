@@ -37,6 +37,30 @@ def test_the_interval_holds_the_true_gain_about_as_often_as_it_claims():
     assert ((np.mean(covered, axis=0) > 0.89) & (np.mean(covered, axis=0) < 0.995)).all()
 
 
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+@pytest.mark.parametrize(
+    ("shared", "apart", "training"),  # the noise of images, alike for all seeds or not, and that of seeds
+    [
+        (0, 0, 1),
+        (0.1, 0, 1),
+        (0.3, 0, 1),
+        (1, 0, 1),
+        (1, 0, 0.3),
+        (1, 0, 0),
+        (0, 1, 0),
+        (0, 0.3, 1),
+        (1, 1, 0),
+        (1, 1, 1),
+    ],
+)
+def test_the_interval_covers_95_percent_for_any_mix_of_noises(seeds, shared, apart, training):
+    random, count = np.random.default_rng(0), 2500
+    images = shared * random.normal(size=(count, 1, 201)) + apart * random.normal(size=(count, seeds, 201))
+    images[..., 1:] += images[..., :1]  # replicates scatter around what was observed
+    gains = map(gain, images + training * random.normal(size=(count, seeds, 1)))
+    assert 0.93 <= np.mean([each.low <= 0 <= each.high for each in gains]) <= 0.97
+
+
 def test_pairing_cancels_shared_luck_and_seeds_that_disagree_widen_the_interval():
     random = np.random.default_rng(2)
     truth = truth_of(random)

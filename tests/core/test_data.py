@@ -10,7 +10,8 @@ from sgg.data.source import Source
 from sgg.data.statistics import Statistics
 from sgg.data.words import class_vectors, without_vector
 from sgg.errors import InputError
-from tests.helpers import CLASSES, edit_json, scene, sgg, sgg_json, write_coco, write_gqa
+from tests.commands import sgg, sgg_json
+from tests.helpers import CLASSES, edit_json, scene, write_coco, write_gqa
 
 TRAIN = [scene(f"t{n}.jpg", n) for n in range(30)]
 TEST = [scene("a.jpg", 31), scene("b.jpg", 32)]

@@ -6,12 +6,13 @@ import shutil
 import numpy as np
 import pytest
 
-from sgg.data.detections import read_detections
+from sgg.data.detections import read_detections, require_coverage
 from sgg.data.source import Source
 from sgg.data.statistics import Statistics
 from sgg.errors import InputError
+from tests.commands import sgg
 from tests.core.test_data import TEST, TRAIN, content, load
-from tests.helpers import edit_json, scene, sgg, write_coco, write_gqa
+from tests.helpers import edit_json, scene, write_coco, write_gqa
 
 
 def golden(golden_data, name):
@@ -90,20 +91,20 @@ def test_an_export_replaces_nothing(tmp_path):
     assert (result.exit_code, "would replace" in result.stderr, (tmp_path / "val").exists()) == (2, True, False)
 
 
-def detections(folder, data, *entries, labelled=False):
+def detections(folder, data, *entries, labelled=False, gaps=False):
     (folder / "found.json").write_text(json.dumps([{"bbox": [1, 2, 3, 4], "score": 0.5} | entry for entry in entries]))
-    return read_detections(folder / "found.json", load(data), labelled=labelled)
+    return read_detections(folder / "found.json", load(data), labelled=labelled, gaps=gaps)
 
 
 def test_detections_find_their_images_by_id_or_by_name(tmp_path):
     data = write_gqa(tmp_path, [scene("007.jpg"), scene("8.jpg", 1)], [scene("cb88.jpg", 2)])
     entries = {"image_id": 7}, {"file_name": "8.jpg"}, {"image_id": "cb88"}, {"image_id": 999}
-    found = detections(tmp_path, data, *(entry | {"category_id": 3} for entry in entries), labelled=True)
+    found = detections(tmp_path, data, *(entry | {"category_id": 3} for entry in entries), labelled=True, gaps=True)
     assert {name: [each.tolist() for each in image] for name, image in found.items()} == {
         name: [[[1, 2, 4, 6]], [0.5], [3]] for name in ("007.jpg", "8.jpg", "cb88.jpg")
     }
     with pytest.raises(InputError, match="no detection for any test image"):
-        detections(tmp_path, data, *entries[:2])
+        require_coverage(detections(tmp_path, data, *entries[:2]), Source.parse(data).load(), "test", "", gaps=True)
     with pytest.raises(InputError, match="is no class here"):
         detections(tmp_path, data, {"image_id": 7, "category_id": 80}, labelled=True)
 

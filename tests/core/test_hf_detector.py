@@ -54,7 +54,8 @@ def test_detr_finds_the_same_boxes_in_half_precision_and_with_padding(real_data,
     expected = confident(DETR, 0.95)
     assert len(expected)
     transformers.AutoModelForObjectDetection.from_pretrained(DETR).half().save_pretrained(tmp_path)
-    wide = {"size": {"max_height": 480, "max_width": 480}, "pad_size": {"height": 640, "width": 640}}
+    # This resizes as the default does. One more row of pixels would move DETR's boxes.
+    wide = {"size": {"max_height": 320, "max_width": 533}, "pad_size": {"height": 640, "width": 640}}
     for changes in ({}, {"pad_size": {"height": 200, "width": 200}}, LETTERBOX | wide):
         transformers.AutoImageProcessor.from_pretrained(DETR, **changes).save_pretrained(tmp_path)
-        assert iou(expected[:, None], confident(tmp_path, 0.5)).max(axis=1).min() > 0.8, changes
+        assert iou(expected[:, None], confident(tmp_path, 0.5)).max(axis=1).min() > 0.95, changes

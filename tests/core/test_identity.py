@@ -27,7 +27,7 @@ def trial(**changes):
         ({}, {"vision__image_size": 64, "evaluation__batch_size": 1}),
         ({"features": "cached", "vision__backbone": "resnet18"}, {"vision__hf_detector": "any/detector"}),
         ({}, {"train__milestones": [3]}),
-        ({}, {"train__select_by": "R@100"}),
+        ({}, {"train__select_by": "F@100"}),
         ({"backbone": "motifs"}, {"model__object_layers": 3}),
         ({"objective": "eicr", "eicr__T": 0.25}, {"eicr__T": 3}),
         ({"logit_module": "camodule", "camodule__rules": False}, {"camodule__beta": 0.9}),
@@ -46,6 +46,7 @@ def test_every_setting_that_is_used_is_in_the_key():
         "word_vectors",
         "vision.detector",
         "vision.detections",
+        "vision.detection_gaps",
         "train.log_every",
     }  # files count by content
     elsewhere = (

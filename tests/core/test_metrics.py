@@ -11,7 +11,8 @@ from sgg.metrics.evaluator import Evaluator
 from sgg.metrics.names import KS
 from sgg.metrics.ranking import Predictions
 from sgg.metrics.recall import recalls
-from tests.helpers import GOLDEN, scene, sgg, sgg_json, write_coco
+from tests.commands import sgg, sgg_json
+from tests.helpers import GOLDEN, scene, write_coco
 
 TASKS = ["predcls", "sgcls", "sgdet", "oi"]
 
@@ -49,9 +50,12 @@ def evaluate(case, batches):
 def assert_matches_reference(case, scores, per_predicate):
     expected = {name: value for name, value in case["expected"]["metrics"].items() if not name.startswith("A@")}
     assert {name: scores[name] / 100 for name in expected} == pytest.approx(expected, abs=1e-6)
+    annotated = {predicate for image in case["images"] for *_, predicate in image["gt_relations"]}
+    present = [predicate + 1 in annotated for predicate in range(case["num_predicates"])]
     for name, values in case["expected"]["per_class"].items():
         if name != "num_gt":
-            assert np.array(per_predicate[name]) / 100 == pytest.approx(values, abs=1e-6), name
+            assert [each is not None for each in per_predicate[name]] == present, name
+            assert [(each or 0) / 100 for each in per_predicate[name]] == pytest.approx(values, abs=1e-6), name
 
 
 @pytest.mark.parametrize("batches", [1, 5, "each"])

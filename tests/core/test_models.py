@@ -14,6 +14,7 @@ from sgg.data.scenes import Scene, Scenes
 from sgg.data.statistics import Statistics
 from sgg.features.base import Features
 from sgg.features.checkpoint import fill
+from sgg.features.precision import without_tf32
 from sgg.models import decoders
 from sgg.models.decoders import SequenceDecoder, TreeDecoder
 from sgg.models.labels import late_nms
@@ -24,7 +25,7 @@ from sgg.models.vctree import link_losses
 from sgg.training.build import build_backbone, build_head
 from sgg.training.device import Hardware
 from sgg.training.inference import predict
-from tests.helpers import GOLDEN, tiny_config
+from tests.helpers import DEVICES, GOLDEN, NEEDS_CUDA, tiny_config
 
 BACKBONES = ["motifs", "vctree", "transformer"]
 MODES = ["predcls", "sgcls", "sgdet"]
@@ -47,7 +48,7 @@ class GivenFeatures(Features):
         return self.union[[known.index(pair) for pair in pairs.tolist()]]
 
 
-def golden_case(backbone, mode, images):
+def golden_case(backbone, mode, images, device="cpu"):
     """The reference's model, a batch of its images, and a function that joins their stored tensors."""
     case = load_file(GOLDEN / "models" / f"{backbone}-{mode}.safetensors")
 
@@ -59,7 +60,7 @@ def golden_case(backbone, mode, images):
     config = tiny_config(backbone=settings["backbone"], mode=mode, features="live", vision__detector="", **widths)
     counts = Statistics(Scenes.of([]), 12, 8)
     model = RelationModel(
-        GivenFeatures(joined("in.visual"), joined("in.union")),
+        GivenFeatures(joined("in.visual").to(device), joined("in.union").to(device)),
         build_backbone(config, counts, torch.zeros(12, 16), visual_width=48),
         build_head(config, counts, 48),
         nn.Parameter(torch.zeros(12, 12, 8)),
@@ -69,7 +70,7 @@ def golden_case(backbone, mode, images):
     sizes = np.array([len(case[f"{image}.in.boxes"]) for image in images])
     known = {name: joined(key).numpy() for name, key in INPUTS.items() if f"0.{key}" in case}
     return (
-        model.eval(),
+        model.eval().to(device),
         Batch.of(sizes, joined("in.boxes").numpy(), joined("in.size").numpy().reshape(-1, 2), **known),
         joined,
     )
@@ -92,27 +93,27 @@ def test_logits_are_the_references(backbone, mode, images):
         close(encoded.context.object_logits, joined("out.object_logits"))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@NEEDS_CUDA
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_logits_are_the_references_on_cuda(backbone, mode):
-    model, batch, joined = golden_case(backbone, mode, [0, 1, 2])
-    model.features = GivenFeatures(model.features.visual.cuda(), model.features.union.cuda())
+    model, batch, joined = golden_case(backbone, mode, [0, 1, 2], "cuda")
     pairs = torch.from_numpy(ragged.ordered_pairs(batch.counts)).cuda()
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        logits = model.cuda()(model.encode(batch.map(torch.Tensor.cuda)), pairs)
+    with without_tf32():
+        logits = model(model.encode(batch.map(torch.Tensor.cuda)), pairs)
     close(logits.cpu(), joined("out.predicate_logits"))
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("image", [0, 1, 2])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_predictions_are_the_references(backbone, mode, image):
-    model, batch, joined = golden_case(backbone, mode, [image])
+def test_predictions_are_the_references(backbone, mode, image, device):
+    model, batch, joined = golden_case(backbone, mode, [image], device)
     scenes = Scenes.of([Scene("", batch.sizes[0].tolist(), batch.boxes.tolist(), [0] * len(batch.boxes), [])])
     views = SimpleNamespace(scenes=scenes, counts=batch.counts, sight=None, batch=lambda _: (batch, scenes))
-    views.on_device = lambda batch, _: batch
-    [found] = predict(model, views, Hardware(CPU))
+    views.on_device = lambda batch, _: batch.map(lambda tensor: tensor.to(device))
+    [found] = predict(model, views, Hardware(torch.device(device)))
     for name in ("labels", "scores", "boxes"):
         close(torch.from_numpy(getattr(found, name)), joined(f"post.{name}"))
     ranked = found.constrained().ends[0, : len(found.pairs)].tolist()

@@ -25,7 +25,8 @@ from sgg.training.loop import Trainer
 from sgg.training.run import run_trial
 from sgg.training.views import open_views
 from sgg.trial import Trial, missing_inputs, view_set
-from tests.helpers import ROOT, draw_images, edit_json, scene, sgg, sgg_json, tiny_config, write_coco, write_detector
+from tests.commands import sgg, sgg_json
+from tests.helpers import ROOT, draw_images, edit_json, scene, tiny_config, write_coco, write_detector
 
 BACKBONES = ["motifs", "vctree", "transformer"]
 MODES = ["predcls", "sgcls", "sgdet"]
@@ -47,6 +48,7 @@ def config(tmp_path_factory):
         timm = {"vision__backbone": "test_resnet", "vision__pretrained": False}
         vision = timm if extractor == "timm" else {"vision__detector": detector}
         small = {"data": "toy:20", "vision__image_size": 64, "vision__max_detections": 16, "train__steps": 4}
+        small |= {"vision__flip": True}
         return tiny_config(**{"mode": mode, "features": "cached", **vision, **small, **changes})
 
     return make
@@ -231,7 +233,8 @@ def odd(tmp_path_factory):
 @pytest.mark.parametrize(("backbone", "mode"), list(product(BACKBONES, MODES)))
 @pytest.mark.parametrize("extractor", ["timm", "detector"])
 def test_odd_images_pass_through_every_mode(config, odd, out, extractor, backbone, mode):
-    result = run_trial(Trial.of(config(mode, extractor, data=odd, backbone=backbone, train__steps=1)), out)
+    settings = config(mode, extractor, data=odd, backbone=backbone, train__steps=1, vision__detection_gaps=True)
+    result = run_trial(Trial.of(settings), out)
     assert result["images"] == {"train": 3, "val": 3, "test": 3}
     assert 0 <= result["test"]["R@100"] <= 200 / 3  # an object is never paired with itself
 

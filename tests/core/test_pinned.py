@@ -34,7 +34,7 @@ LOSSES = {
         "motifs sgdet cached timm cross_entropy plateau": [3.3965, 2.9549, 2.9449],
         "motifs predcls live detector cross_entropy plateau": [30.878, 6.4279, 2.1004],
         "transformer sgcls live timm both cosine": [1075.6, 228.57, 14.889],
-        "vctree sgdet live timm cross_entropy cosine": [5.5372, 4.0142, 4.123],
+        "motifs sgdet live timm cross_entropy cosine": [3.3554, 3.1077, 3.1041],
         "transformer sgdet live detector both cosine": [20008.0, 3824.3, 5240.2],
     }
 }

@@ -13,7 +13,8 @@ from sgg.config import BayesConfig, CAModuleConfig, EICRConfig
 from sgg.data.pictures import open_image
 from sgg.data.source import Source
 from sgg.dotted import flatten
-from tests.helpers import TINY, sgg, sgg_json, write_detector
+from tests.commands import sgg, sgg_json
+from tests.helpers import TINY, write_detector
 
 TIMM = {"vision": {"backbone": "test_resnet", "pretrained": False, "image_size": 96}}
 

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 from sgg import InputError, Model
 from sgg.data.scenes import Scene
 from sgg.models.reference import PREFIX
-from tests.helpers import GOLDEN, draw_images, sgg, sgg_json, write_coco
+from tests.commands import sgg, sgg_json
+from tests.helpers import GOLDEN, draw_images, edit_json, scene, write_coco, write_gqa
 
 
 def write_checkpoint(path, backbone, zipped=True, **extra):
@@ -92,3 +93,26 @@ def test_a_transformers_frequency_bias_is_used_only_if_its_code_base_did(tmp_pat
     (tmp_path / "config.yml").write_text(f"{HEAD}    PREDICTOR: MotifPredictor\n")  # another training's
     with pytest.raises(InputError, match="holds a frequency bias"):
         relations()
+
+
+def test_the_saved_config_gives_the_mode(tmp_path, data):
+    checkpoint = write_checkpoint(tmp_path / "model_final.pth", "motifs")
+    (tmp_path / "config.yml").write_text("MODEL: {ROI_RELATION_HEAD: {USE_GT_BOX: true, USE_GT_OBJECT_LABEL: true}}")
+    assert Model(checkpoint, {"data": data}).config.mode == "predcls"
+    with pytest.raises(InputError, match="was trained in predcls"):
+        Model(checkpoint, {"data": data, "mode": "sgcls"})
+
+
+def test_on_gqa200_a_reference_checkpoint_has_seen_our_validation_images(tmp_path):
+    train = [scene(f"{n}.png", n, [(0, 1, 1 + n)]) for n in range(2)]
+    test = scene("a.png", 9, [(0, 1, 1), (0, 1, 2)])
+    data = write_gqa(tmp_path / "data", train, [test])
+    names = {"ind_to_classes": list(map(str, range(12))), "ind_to_predicates": list(map(str, range(8)))}
+    edit_json(tmp_path / "data" / "GQA_200_ID_Info.json", lambda vocabulary: vocabulary.update(names))
+    draw_images(tmp_path / "data" / "images", [*train, test])
+    model = Model(
+        write_checkpoint(tmp_path / "m.pth", "motifs"), {"data": data, "mode": "predcls", "vision.image_size": 64}
+    )
+    assert model.evaluate().scores["zR@100"] is None
+    with pytest.raises(InputError, match="trained on these validation images"):
+        model.evaluate(split="val")

@@ -19,10 +19,9 @@ from sgg.presets import on_recipe
 from sgg.training import feed, loop
 from sgg.training.device import Hardware
 from tests.core.test_models import BACKBONES, MODES, golden_case
-from tests.helpers import GOLDEN, tiny_config
+from tests.helpers import DEVICES, GOLDEN, tiny_config
 
 IMAGES = [0, 1, 2]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 BRISK = {"train__warmup_steps": 4, "train__weight_decay": 0.05, "train__clip_norm": 2}
 
 

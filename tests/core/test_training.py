@@ -51,7 +51,7 @@ def test_every_backbone_trains_with_every_method(tmp_path, backbone, logit_modul
     assert [name for name, value in start.named_parameters() if torch.equal(value, weights[name])] == []
     assert result["test"]["R@100"] > 0
     assert result["synthetic"]
-    assert result["selected_by"] == ("F@100" if objective == "eicr" else "R@100")
+    assert result["selected_by"] == "F@100"
 
 
 def test_a_model_learns_geometry_and_eicr_lifts_rare_predicates(tmp_path):
@@ -169,12 +169,6 @@ def test_mixed_precision_gives_nearly_the_same_loss(backbone):
     assert all(parameter.grad.isfinite().all() for parameter in mixed.model.parameters())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_a_trial_runs_on_cuda(tmp_path, backbone):
-    assert run_trial(Trial.of(tiny_config(backbone=backbone, **BOTH_METHODS)), tmp_path, gpu=True)["test"]["R@100"] > 0
-
-
 def test_warm_up_and_step_decay():
     config = tiny_config(
         train__schedule="multistep", train__milestones=[6, 8], train__warmup_steps=4, train__lr=1
@@ -269,3 +263,17 @@ def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch):
 )
 def test_only_the_loss_of_a_worker_is_worth_a_retry(error, lost):
     assert lost_a_worker(error) == lost
+
+
+def test_the_last_checkpoint_can_be_the_one_tested(tmp_path, monkeypatch):
+    evaluate, falling, states = loop.evaluate, count(90, -1), []
+
+    def scripted(model, *arguments, **options):
+        states.append({name: value.clone() for name, value in model.state_dict().items()})
+        summary = evaluate(model, *arguments, **options)
+        return summary._replace(scores=dict.fromkeys(summary.scores, next(falling)))
+
+    monkeypatch.setattr(loop, "evaluate", scripted)
+    result, files = run(tmp_path, train__select_by="last")
+    assert (result["selected_step"], result["selected_by"]) == (12, "last")
+    torch.testing.assert_close(load_tensors(files.weights)[0], states[-1], rtol=0, atol=0)

@@ -21,27 +21,34 @@ from sgg.features.faster_rcnn import FasterRCNN
 from sgg.features.live import LiveFeatures, box_masks
 from sgg.features.maps import FeatureMaps, Stack
 from sgg.features.pooling import Pooler
+from sgg.features.precision import without_tf32
 from sgg.features.probe import Probe
 from sgg.features.settings import VisionConfig
 from sgg.models import reference
-from tests.helpers import GOLDEN
+from tests.helpers import DEVICES, GOLDEN
 
 MODELS = GOLDEN / "models"
 SIZE = np.array([331, 247])
 
 
 def close(actual, expected, tolerance):
-    torch.testing.assert_close(actual, expected.to(actual.dtype), atol=tolerance, rtol=0)
+    torch.testing.assert_close(actual, expected.to(actual), atol=tolerance, rtol=0)
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def device(request):
+    with without_tf32():
+        yield request.param
 
 
 @pytest.fixture(scope="module")
-def detector():
-    return FasterRCNN.load(MODELS / "detector.weights.safetensors").eval().requires_grad_(False)
+def detector(device):
+    return FasterRCNN.load(MODELS / "detector.weights.safetensors").eval().requires_grad_(False).to(device)
 
 
 @pytest.fixture(scope="module")
-def expected():
-    return load_file(MODELS / "detector.outputs.safetensors")
+def expected(device):
+    return load_file(MODELS / "detector.outputs.safetensors", device)
 
 
 @pytest.fixture(scope="module")
@@ -89,28 +96,30 @@ def test_proposals_and_detections(detector, seen, expected):
     close(found.logits.softmax(dim=1)[range(80), expected["detections.labels"]], expected["detections.scores"], 2e-3)
 
 
-def test_given_boxes(detector, seen, expected):
+def test_given_boxes(detector, seen, expected, device):
     maps, _ = seen
     scene = Scenes.of([Scene("", SIZE, expected["given.boxes_original"].tolist(), [1] * 7, [])])
-    boxes = torch.from_numpy(in_frame(scene).boxes)
+    boxes = torch.from_numpy(in_frame(scene).boxes).to(device)
     close(boxes, expected["given.boxes"], 1e-3)
-    assert (Pooler([maps], 4).level_of(boxes, torch.zeros(7).long()) + 2).tolist() == expected["given.levels"].tolist()
+    assert (Pooler([maps], 4).level_of(boxes, boxes.new_zeros(7).long()) + 2).tolist() == expected[
+        "given.levels"
+    ].tolist()
     close(detector.describe(maps, boxes), expected["given.features"], 1e-3)
     close(detector.classify(detector.describe(maps, boxes)), expected["given.logits"], 1e-3)
 
 
-def test_the_limits_that_the_golden_case_does_not_reach(detector, seen, monkeypatch):
+def test_the_limits_that_the_golden_case_does_not_reach(detector, seen, monkeypatch, device):
     maps, _ = seen
     grown = faster_rcnn._decode(
         torch.tensor([[5000.0, 5000, 5015, 5015]]), torch.tensor([[0.0, 0, 9, 0]]), (9999, 9999)
     )
     close(grown, torch.tensor([[4508, 5000, 5507, 5015]]), 1e-2)  # 16 pixels grow to 1,000 at most
 
-    apart = torch.tensor([[x, 0, x + 20, 20] for x in (0, 100, 200, 300)], dtype=torch.float32)
-    logits = torch.zeros(4, 12)
+    apart = torch.tensor([[x, 0, x + 20, 20] for x in (0, 100, 200, 300)], dtype=torch.float32, device=device)
+    logits = apart.new_zeros(4, 12)
     logits[:, 0], logits[:, 1] = 20, torch.tensor([10, 19, 20, 21])  # the first scores below 0.01
     monkeypatch.setattr(detector.classify, "forward", lambda _: logits)
-    monkeypatch.setattr(detector.class_deltas, "forward", lambda _: torch.zeros(4, 48))
+    monkeypatch.setattr(detector.class_deltas, "forward", lambda _: apart.new_zeros(4, 48))
     assert torch.equal(detector.detect(maps, apart, 80).proposals, apart[1:])
     monkeypatch.setattr(faster_rcnn, "DETECTIONS_PER_CLASS", 2)  # keeps the first, not the best
     assert torch.equal(detector.detect(maps, apart, 80).proposals, apart[1:3])
@@ -136,20 +145,21 @@ def test_pooling_equals_torchvisions_on_maps_of_different_sizes_and_past_their_e
         close(pooled[images == image], roi_align(level, [cells], 7, 1.0, 2, aligned), 1e-5)
 
 
-def test_an_images_maps_do_not_depend_on_its_batch(detector):
+def test_an_images_maps_do_not_depend_on_its_batch(detector, device):
     image = open_image(MODELS / "detector.png")
     pictures = [detector.picture(image, np.array(size), 64) for size in ((100, 80), (80, 100), (110, 80))]
     stacks = detector.stacks(pictures)
     assert [stack.places for stack in stacks] == [[0, 2], [1]]
-    together, boxes = Pooler(list(map(detector.look, stacks)), 4), torch.tensor([[0.0, 0, 590, 590]])
+    together, boxes = Pooler(list(map(detector.look, stacks)), 4), torch.tensor([[0.0, 0, 590, 590]], device=device)
+    places = torch.arange(3, device=device)[:, None]
     for place, picture in enumerate(pictures):
-        alone = Pooler([detector.look(*detector.stacks([picture]))], 4).on_all_levels(boxes, torch.tensor([0]))
-        close(together.on_all_levels(boxes, torch.tensor([place])), alone, 1e-4)
+        alone = Pooler([detector.look(*detector.stacks([picture]))], 4).on_all_levels(boxes, places[0])
+        close(together.on_all_levels(boxes, places[place]), alone, 1e-4)
 
 
-def test_the_box_mlp_and_the_union_extractor():
-    case = load_file(MODELS / "union.safetensors")
-    features = LiveFeatures([8] * 4, 8, 48, pyramid=True).eval()
+def test_the_box_mlp_and_the_union_extractor(device):
+    case = load_file(MODELS / "union.safetensors", device)
+    features = LiveFeatures([8] * 4, 8, 48, pyramid=True).eval().to(device)
     weights = renamed({name.removeprefix(reference.PREFIX): value for name, value in case.items()}, reference.COMMON)
     fill(features, {name.removeprefix("features."): value for name, value in weights.items()}, "")
 
@@ -158,7 +168,8 @@ def test_the_box_mlp_and_the_union_extractor():
 
     strides = [(stride, stride) for stride in (4, 8, 16, 32)]
     levels = [case[f"in.P{k}"].float() for k in (2, 3, 4, 5)]
-    batch = Batch.of(np.array([6, 3]), joined("in.boxes").numpy(), joined("in.size").numpy().reshape(2, 2))
+    batch = Batch.of(np.array([6, 3]), joined("in.boxes").cpu().numpy(), joined("in.size").cpu().numpy().reshape(2, 2))
+    batch = batch.map(lambda tensor: tensor.to(device))
     batch = replace(batch, maps=Pooler([FeatureMaps(levels, strides, unzoomed([0, 1]), False)], 4))
     pairs = torch.cat([case["0.in.pairs"], case["1.in.pairs"] + 6])
     assert (batch.maps.level_of(batch.boxes, batch.images) + 2).tolist() == joined("mid.levels").tolist()

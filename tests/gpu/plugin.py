@@ -1,4 +1,4 @@
-"""`pytest -p tests.gpu.plugin tests/gpu/cases.py` runs those cases on the pretend GPU."""
+"""`pytest -p tests.gpu.plugin tests/gpu/test_cuda.py tests/gpu/pretend_cases.py` runs those on the pretend GPU."""
 
 import pytest
 

@@ -6,7 +6,8 @@ import pytest
 
 from sgg.dotted import flatten
 from sgg.training import inference
-from tests.helpers import ROOT, TINY, run_here, sgg, sgg_json, write_experiment
+from tests.commands import run_here, sgg, sgg_json
+from tests.helpers import ROOT, TINY, write_experiment
 
 ABLATIONS = sorted((ROOT / "experiments" / "ablations").glob("*.yaml"))
 SMALL = ["datasets=toy:60", "features=none", "word_vectors=null", "recipe=adamw", "matrix.backbone=transformer"]

@@ -16,7 +16,8 @@ from sgg.data import coco
 from sgg.data.source import Source
 from sgg.data.words import class_vectors
 from sgg.errors import InputError
-from tests.helpers import ROOT, edit_json, run_here, sgg, sgg_json, write_detector, write_experiment
+from tests.commands import run_here, sgg, sgg_json
+from tests.helpers import ROOT, edit_json, write_detector, write_experiment
 
 SEEING = {"features": "cached", "vision": {"backbone": "test_resnet", "pretrained": False, "image_size": 64}}
 
@@ -140,7 +141,9 @@ def test_downloads_cut_short(tmp_path, data):
     write_detector(detector, 9)
     assert "detects 8 classes" in refusal(tmp_path, features="cached", vision={"detector": str(detector)})
     (data / "detections.json").write_text(json.dumps([{"image_id": "x", "bbox": [1, 1, 5, 5], "score": 1}]))
-    assert "no detection for any" in refusal(tmp_path, matrix={"backbone": "motifs", "mode": "sgdet"}, **SEEING)
+    assert "images that the dataset lacks: x" in refusal(
+        tmp_path, matrix={"backbone": "motifs", "mode": "sgdet"}, **SEEING
+    )
     cut_short(annotations(data))
     assert "cut short" in refusal(tmp_path)
 

@@ -6,7 +6,8 @@ from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
 from sgg.training.run import run_trial
 from sgg.trial import Trial
-from tests.helpers import example, run_here, sgg, sgg_json, write_experiment
+from tests.commands import run_here, sgg, sgg_json
+from tests.helpers import example, write_experiment
 
 SCALED = """
 import sgg

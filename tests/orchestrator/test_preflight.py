@@ -12,7 +12,8 @@ from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
 from sgg.data.source import Source
 from sgg.training.gpus import gpu_fault, has_gpu
-from tests.helpers import ROOT, sgg, sgg_json, write_detector, write_experiment
+from tests.commands import sgg, sgg_json
+from tests.helpers import ROOT, write_detector, write_experiment
 
 
 @pytest.mark.parametrize("word_vectors", [None, "glove.6B.50d"])

@@ -16,7 +16,8 @@ from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
 from orchestrator.tracking import Writer
 from sgg.files import read_record
-from tests.helpers import eicr_search, sgg, sgg_json, write_experiment
+from tests.commands import sgg, sgg_json
+from tests.helpers import eicr_search, write_experiment
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 from sgg.data.scenes import BACKGROUND
+from tests.commands import run_here, sgg, sgg_json
 from tests.conftest import lacking
-from tests.helpers import edit_json, eicr_search, run_here, scene, sgg, write_coco, write_experiment
+from tests.helpers import ROOT, edit_json, eicr_search, scene, write_coco, write_detector, write_experiment
 
 HOSTILE = r"=1+1<script>$\input{x}$ 5%_a|b&é"
 
@@ -58,12 +59,15 @@ def test_a_gain_is_only_against_the_baseline_of_its_recipe(finished):
     out, rows = finished
     found = table(out, "gains100")
     against = {method: (row["Against"], row["Seeds"]) for method, row in found.items() if "=" not in method}
-    assert against == {"eicr": ("baseline", "2"), "slow-eicr": ("slow", "single seed"), "bayes": ("none", "0")}
+    assert against == {
+        "eicr": ("baseline", "2"),
+        "slow-eicr": ("slow", "single seed"),
+        "bayes": ("bayes (plain rule)", "2"),
+    }
     expected = mean(rows["eicr", seed]["test"]["F@100"] - rows["baseline", seed]["test"]["F@100"] for seed in (0, 1))
     value, low, high = (float(found["eicr"][f"F@100{part}"]) for part in ("", " low", " high"))
     assert value == pytest.approx(expected, abs=1e-4) and low < value < high
     assert table(out, "gains100", "--against", "bayes")["bayes gamma=0.9"]["Against"] == "bayes"
-    assert "by R@100 for baseline" in found["eicr"]["notes"]
     assert sgg("report", out, "--against", "bayse").exit_code == 2
 
 
@@ -114,13 +118,45 @@ def test_names_stay_text_and_the_latex_compiles(tmp_path):
     assert built.returncode == 0, built.stdout.decode(errors="replace")
 
 
-def test_results_of_the_first_release_are_reported(copied):
-    out, _ = copied
-    added = ("decision", "relation_nms", "train_seconds_per_image", "test_seconds_per_image")
-    edit_json(out / "experiments" / "tiny.json", lambda manifest: [row.pop("swept") for row in manifest["rows"]])
-    for path in out.glob("trials/*/*/result.json"):
-        edit_json(path, lambda result: [result.pop(name) for name in added])
-    for path in out.glob("trials/*/statistics.safetensors"):
-        path.unlink()
-    assert table(out, "gains100")["eicr"]["Against"] == "baseline"
-    assert not (out / "report" / "tiny" / "csv" / "dataset1-time.csv").exists()
+def test_a_decision_rule_has_its_own_weights_under_the_plain_rule_beside_it(finished):
+    out, rows = finished
+    assert rows["bayes (plain rule)", 0]["run_key"] == rows["bayes", 0]["run_key"] != rows["baseline", 0]["run_key"]
+    plain = sgg_json("evaluate", rows["bayes", 0]["model"], "toy:200", "--set", "decision=plain")
+    assert rows["bayes (plain rule)", 0]["test"] == plain
+    assert [method for method in table(out, "zR") if "plain" in method] == ["bayes (plain rule)"]
+    assert "bayes (plain rule)" in sgg("report", out).stdout.partition("gains")[0]
+
+
+def test_every_method_chooses_its_checkpoint_by_one_rule(finished, tmp_path):
+    assert {row["selected_by"] for row in finished[1].values() if row["status"] == "done"} == {"F@100"}
+    matrix, methods = {"backbone": "motifs", "method": ["baseline", "eicr"]}, {"baseline": {"train.select_by": "R@100"}}
+    run_here(write_experiment(tmp_path, matrix=matrix, methods=methods), tmp_path)
+    assert table(tmp_path, "gains100")["eicr"]["Against"] == "none"
+    assert "not on equal terms" in table(tmp_path, "summary")["eicr"]["notes"]
+    for path in [ROOT / "experiments" / "table1.yaml", *ROOT.glob("experiments/ablations/*.yaml")]:
+        assert {trial["settings"]["train.select_by"] for trial in sgg_json("plan", path)["trials"]} == {"last"}
+
+
+def test_a_moved_project_keeps_its_gains(tmp_path):
+    (here := tmp_path / "here").mkdir()
+    (here / "list.json").write_text("[[1, 1, 1]]")
+    run_here(write_experiment(here, evaluation={"zero_shot": "list.json"}), here / "out")
+    there = here.rename(tmp_path / "there")
+    run_here(there / "tiny.yaml", there / "out", "matrix.method=[baseline, eicr]")
+    assert table(there / "out", "gains100")["eicr"]["Against"] == "baseline"
+
+
+def test_every_difference_from_the_published_protocol_is_named(tmp_path):
+    vision = {"detector": str(write_detector(tmp_path / "detector.pth", 16)), "image_size": 64, "max_detections": 8}
+    matrix, methods = {"backbone": "motifs", "mode": "sgdet", "method": "camodule-cosine"}, {"camodule.beta": 0.6}
+    methods = {"camodule-cosine": methods | {"logit_module": "camodule", "camodule.alpha": 1}}
+    entries = {"matrix": matrix, "methods": methods, "vision": vision, "features": "live", "datasets": "toy:20"}
+    run_here(write_experiment(tmp_path, **entries), tmp_path, "train.select_by=last")
+    for path in tmp_path.glob("trials/*/config.json"):
+        edit_json(path, lambda record: record["config"].update(data="vg150:/data"))
+    for path in tmp_path.glob("trials/*/*/result.json"):
+        edit_json(path, lambda result: result.update(caveat=None, images={"train": 57_723, "test": 26_446}))
+    notes = next(iter(table(tmp_path, "mR").values()))["notes"]
+    named = ["vision.image_size", "vision.max_detections", "vision.flip", "camodule.beta", "word_vectors.txt, at 16"]
+    assert [each for each in (*named, "train.steps", "train.schedule") if each not in notes] == []
+    assert "camodule.alpha" not in notes and "validates best" not in notes

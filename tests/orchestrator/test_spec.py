@@ -2,7 +2,8 @@ import pytest
 
 from orchestrator.plan import Plan
 from orchestrator.spec import load_spec
-from tests.helpers import ROOT, eicr_search, sgg, sgg_json, write_experiment
+from tests.commands import sgg, sgg_json
+from tests.helpers import ROOT, eicr_search, write_experiment
 
 EVERYTHING = {"backbone": ["motifs", "transformer"], "method": ["baseline", "eicr"], "seed": [0, 1]}
 

@@ -13,7 +13,8 @@ import psutil
 
 from sgg.files import read_record
 from sgg.store import MetricLog
-from tests.helpers import TINY, sgg_json
+from tests.commands import sgg_json
+from tests.helpers import TINY
 
 SGG = [sys.executable, "-m", "orchestrator"]
 LONGER = TINY["train"] | {"steps": 1500, "validate_every": 50, "log_every": 50}

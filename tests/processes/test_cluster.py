@@ -14,8 +14,9 @@ from sgg.data.source import Source
 from sgg.files import read_record
 from sgg.training.gpus import gpu_fault, has_gpu
 from tests import helpers
+from tests.commands import sgg_json
 from tests.conftest import lacking
-from tests.helpers import ROOT, TINY, example, sgg_json
+from tests.helpers import ROOT, TINY, example
 from tests.processes.hosts import DASHBOARD, RAY, wired_hosts
 from tests.processes.support import LONGER, SGG, command, holder, mlflow_runs, outcomes, starts, wait_for
 

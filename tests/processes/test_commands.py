@@ -19,11 +19,15 @@ from PIL import Image
 from sgg import Model
 from sgg.store import TrialFiles
 from sgg.training.gpus import gpu_fault, has_gpu
-from tests.helpers import ROOT, eicr_search, sgg_json, write_experiment
-from tests.processes.support import command, free_port, mlflow_runs, start, trial_files, wait_for
+from tests.commands import sgg_json
+from tests.conftest import lacking
+from tests.helpers import ROOT, eicr_search, write_experiment
+from tests.processes.support import command, free_port, mlflow_runs, start, starts, trial_files, wait_for
 
 pytestmark = pytest.mark.slow
 
+LISTENING = r"listen\(\d+<TCP(?:v6)?:\[\[?([\w:.]+?)\]?:\d+\]"
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 MATRIX = {"backbone": ["motifs", "transformer"], "method": ["baseline", "camodule+eicr"]}
 SEARCH = {"s": eicr_search(when={"method": "camodule+eicr"}, run_on={"backbone": "transformer"})}
 
@@ -127,10 +131,10 @@ def test_a_default_run_talks_to_this_machine_alone(tmp_path):
     assert result.returncode == 0, result.stderr
     calls = (tmp_path / "calls").read_text()
     contacted = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))
-    listening = set(re.findall(r"listen\(\d+<TCP(?:v6)?:\[\[?([\w:.]+?)\]?:\d+\]", calls))
+    listening = set(re.findall(LISTENING, calls))
     assert contacted
     assert listening
-    assert contacted | listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert contacted | listening <= LOOPBACK
 
 
 def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
@@ -178,3 +182,16 @@ def test_a_run_that_asks_for_an_absent_gpu_is_refused_with_torchs_reason(tmp_pat
     result = command("run", write_experiment(tmp_path, resources={"gpus": 1}), "--out", tmp_path / "out")
     assert result.returncode == 2
     assert gpu_fault() in result.stderr and "resources.gpus to 0" in result.stderr
+
+
+def test_two_workers_on_a_local_ray_listen_on_loopback_alone(tmp_path):
+    if os.geteuid() or not (shutil.which("strace") and shutil.which("ip")):
+        lacking("root, strace and iproute2")
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    trace = ["strace", "-f", "--seccomp-bpf", "-yy", "-e", "trace=listen", "-o", tmp_path / "calls"]
+    path = write_experiment(tmp_path, resources={"workers": 2, "gpus": 0})
+    result = command("run", path, "--out", tmp_path / "out", under=[*isolated, *trace])
+    assert result.returncode == 0, result.stderr
+    assert [start["workers"] for start in starts(next(tmp_path.glob("out/trials/*")))] == [2]
+    listening = set(re.findall(LISTENING, (tmp_path / "calls").read_text()))
+    assert listening and listening <= LOOPBACK

@@ -10,8 +10,9 @@ import pytest
 
 from orchestrator.manifest import Manifest
 from sgg.data.source import Source
+from tests.commands import sgg_json
 from tests.conftest import lacking
-from tests.helpers import TINY, edit_json, eicr_search, sgg_json, write_experiment
+from tests.helpers import TINY, edit_json, eicr_search, write_experiment
 from tests.processes.support import (
     LONGER,
     SGG,

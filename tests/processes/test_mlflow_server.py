@@ -14,7 +14,8 @@ import pytest
 from orchestrator import privacy
 from orchestrator.mirror import metric_name
 from sgg.store import MetricLog
-from tests.helpers import sgg_json, write_experiment
+from tests.commands import sgg_json
+from tests.helpers import write_experiment
 from tests.processes.support import LONGER, command, free_port, mlflow_runs, start, wait_for
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 
 from sgg.data.scenes import Scene
 from sgg.data.source import Source
-from tests.helpers import ROOT, draw_images, sgg_json, write_detector, write_gqa
+from tests.commands import sgg_json
+from tests.helpers import ROOT, draw_images, write_detector, write_gqa
 from tests.processes.support import command
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,33 @@
+"""Running the commands in this process. `helpers` imports only the core, so that its tests also run on Python 3.12."""
+
+import json
+
+from typer.testing import CliRunner
+
+from orchestrator.agenda import Agenda
+from orchestrator.cli import app
+from orchestrator.manifest import Manifest
+from orchestrator.plan import Plan
+from orchestrator.report.listing import rows
+from orchestrator.spec import load_spec
+from orchestrator.worker import attempt
+
+
+def sgg(*arguments):
+    """The command line, in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run_here(experiment, out, *changes):
+    """Every trial of an experiment, in this process and without MLflow. Gives the report's rows by method and seed."""
+    agenda = Agenda(Plan(load_spec(experiment, changes)), out)
+    agenda.start()
+    while job := agenda.take():
+        agenda.finish(job, attempt(job, out, gpu=False))
+    return {(row["method"], row["seed"]): row for row in rows(Manifest.open(out, agenda.plan.name), out)}
+
+
+def sgg_json(*arguments):
+    result = sgg(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
