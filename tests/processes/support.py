@@ -14,10 +14,8 @@ import psutil
 from sgg.files import read_record
 from sgg.store import MetricLog
 from tests.commands import sgg_json
-from tests.helpers import TINY
 
 SGG = [sys.executable, "-m", "orchestrator"]
-LONGER = TINY["train"] | {"steps": 1500, "validate_every": 50, "log_every": 50}
 
 
 def command(*arguments, under=(), **options):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
@@ -18,7 +19,7 @@ from tests.commands import sgg_json
 from tests.conftest import lacking
 from tests.helpers import ROOT, TINY, example
 from tests.processes.hosts import DASHBOARD, RAY, wired_hosts
-from tests.processes.support import LONGER, SGG, command, holder, mlflow_runs, outcomes, starts, wait_for
+from tests.processes.support import SGG, command, holder, mlflow_runs, outcomes, starts, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -99,8 +100,8 @@ def test_submit_ships_the_experiment_follows_the_log_and_gives_the_exit_status(h
         assert head.run("grep", "-rlF", "--devices=skip", text, "/tmp/ray", out).stdout == ""
 
 
-def test_submit_needs_the_token_and_a_detached_job_stops_cleanly(head, tmp_path):
-    path = write_experiment(tmp_path, train=LONGER | {"steps": 10**6})
+def test_submit_needs_the_token_and_a_detached_job_stops_cleanly(head, tmp_path, pause):
+    path = write_experiment(tmp_path, **pause.entries())
     line = *SGG, "submit", path, "--out", tmp_path / "out", "--detach"
     for token in (None, "0" * 64):
         refused = head.run(*line, RAY_AUTH_TOKEN=token)
@@ -154,14 +155,15 @@ def test_storage_that_a_node_lacks_and_trials_that_cannot_fit_are_refused(head, 
     assert not (out / "trials").exists()
 
 
-def test_fractions_share_a_gpu_and_the_long_trial_with_a_whole_one_starts_first(head, tmp_path):
-    overrides = [{"when": {"seed": 3}, "set": {"resources.gpus": 1, "train.steps": 400}}]
-    matrix = {"backbone": "transformer", "seed": [0, 1, 2, 3]}
-    train = LONGER | {"steps": 200}
-    path = write_experiment(
-        tmp_path, matrix=matrix, train=train, resources={"cpus": 1, "gpus": 0.5}, overrides=overrides
-    )
-    result = run_on_pretend_gpus(head, path, tmp_path / "out")
+def test_fractions_share_a_gpu_and_the_long_trial_with_a_whole_one_starts_first(head, tmp_path, pause):
+    overrides = [{"when": {"seed": 3}, "set": {"resources.gpus": 1, "train.steps": 16}}]
+    entries = pause.entries(seed=[0, 1, 2, 3])
+    path = write_experiment(tmp_path, resources={"cpus": 1, "gpus": 0.5}, overrides=overrides, **entries)
+    with ThreadPoolExecutor() as background:
+        running = background.submit(run_on_pretend_gpus, head, path, tmp_path / "out")
+        pause.wait_for(3)
+        pause.end()
+    result = running.result()
     assert result.returncode == 0, result.stdout + result.stderr
     first, second, third, whole = spans(tmp_path / "out")
     assert {(each[2]["gpus"], each[2]["device"]) for each in (first, second, third, whole)} == {("0", "pretend")}
@@ -178,8 +180,8 @@ def test_gpus_that_ray_counts_and_torch_cannot_use_are_refused(head, tmp_path):
 
 
 def test_a_cuda_error_ends_its_process_and_costs_the_next_trial_nothing(head, tmp_path):
-    (tmp_path / "faulty.py").write_text(
-        "import sgg\nfrom tests.gpu import pretend_cuda\n\nclass Loss(sgg.Objective):\n"
+    (tmp_path / "faulty.py").write_text(  # an import would get a fresh copy of the device's module
+        "import sys, sgg\npretend_cuda = sys.modules.get('tests.gpu.pretend_cuda')\n\nclass Loss(sgg.Objective):\n"
         "    def forward(self, logits, *_):\n        pretend_cuda.fail('CUDA error: device-side assert triggered')\n"
         "        return {'sum': logits.sum()}\n"
     )
@@ -231,15 +233,16 @@ def test_more_teams_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_p
     assert rows[0]["finished"] < begun[2][0]["started"]
 
 
-def test_a_team_that_loses_a_worker_resumes_exactly(hosts, tmp_path):
+def test_a_team_that_loses_a_worker_resumes_exactly(hosts, tmp_path, pause):
     head, _ = hosts
-    train = LONGER | {"steps": 200}
-    path = write_experiment(tmp_path, matrix={"backbone": "motifs"}, train=train, resources={"workers": 2})
+    path = write_experiment(tmp_path, resources={"workers": 2}, **pause.entries("motifs"))
     driver = begin(head, path, tmp_path / "out")
+    pause.wait_for(2)
     checkpoint = wait_for(lambda: next(tmp_path.glob("out/trials/*/checkpoint.safetensors"), None))
     workers = [p for host in hosts for p in host.processes() if "RayTrainWorker" in " ".join(p.cmdline())]
     [follower] = set(workers) - {holder(checkpoint.with_name(".lock"), workers)}
     follower.kill()
+    pause.end()
     _, errors = driver.communicate(timeout=400)
     assert (driver.returncode, "lost its process" in errors) == (0, True), errors
     assert len(starts(checkpoint.parent)) == 2
@@ -247,13 +250,10 @@ def test_a_team_that_loses_a_worker_resumes_exactly(hosts, tmp_path):
     assert outcomes(tmp_path / "out") == outcomes(tmp_path / "calm")
 
 
-def test_the_trials_of_a_node_that_dies_finish_on_the_other(hosts, tmp_path):
+def test_the_trials_of_a_node_that_dies_finish_on_the_other(hosts, tmp_path, pause):
     """The last test here, since it ends a host."""
     head, spare = hosts
-    path, out = (
-        write_experiment(tmp_path, matrix={"backbone": "motifs", "seed": [0, 1]}, train=LONGER),
-        tmp_path / "out",
-    )
+    path, out = write_experiment(tmp_path, **pause.entries("motifs", seed=[0, 1])), tmp_path / "out"
     driver = begin(head, path, out)
 
     def on_the_spare():
@@ -262,6 +262,7 @@ def test_the_trials_of_a_node_that_dies_finish_on_the_other(hosts, tmp_path):
 
     moved = wait_for(on_the_spare)
     spare.power_off()
+    pause.end()
     _, errors = driver.communicate(timeout=400)
     assert driver.returncode == 0, errors
     assert [start["host"] for start in starts(moved)] == ["spare", "head"]

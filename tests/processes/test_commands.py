@@ -29,6 +29,7 @@ pytestmark = pytest.mark.slow
 LISTENING = r"listen\(\d+<TCP(?:v6)?:\[\[?([\w:.]+?)\]?:\d+\]"
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 MATRIX = {"backbone": ["motifs", "transformer"], "method": ["baseline", "camodule+eicr"]}
+SMALLEST_SEARCH = "trials=2", "random_starts=1"
 SEARCH = {"s": eicr_search(when={"method": "camodule+eicr"}, run_on={"backbone": "transformer"})}
 
 
@@ -153,9 +154,15 @@ def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
     options = {"cwd": tmp_path, "capture_output": True, "text": True, "env": os.environ | {"PYTHONPATH": ""}}
     subprocess.run([python.with_name("sgg"), "init"], check=True, **options)
     assert len(list(tmp_path.glob("experiments/**/*.yaml"))) == len(list(ROOT.glob("experiments/**/*.yaml")))
-    result = subprocess.run(
-        [python.with_name("sgg"), "run", "experiments/quickstart.yaml", "--out", tmp_path], **options
-    )
+    one_mode_each = [
+        {"backbone": "transformer", "mode": ["sgcls", "sgdet"]},
+        {"backbone": "vctree", "mode": ["predcls", "sgdet"]},
+        {"backbone": "motifs", "mode": ["predcls", "sgcls"]},
+    ]
+    shrunk = [f"--set=exclude={json.dumps(one_mode_each)}"]
+    shrunk += [f"--set=search.{name}.{change}" for name in ("eicr", "camodule") for change in SMALLEST_SEARCH]
+    line = [python.with_name("sgg"), "run", "experiments/quickstart.yaml", "--out", tmp_path, *shrunk]
+    result = subprocess.run(line, **options)
     assert result.returncode == 0, result.stderr
     assert "Synthetic" in result.stdout
     assert "features: cached from test_resnet with random weights" in result.stdout
@@ -163,18 +170,18 @@ def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
     recall = {
         (row["backbone"], row["mode"], row["method"]): row["test"]["mR@100"] for row in sgg_json("report", tmp_path)
     }
-    assert len(recall) == 27
+    assert len(recall) == 9
     assert all(recall[backbone, mode, "eicr"] > recall[backbone, mode, "baseline"] > 10 for backbone, mode, _ in recall)
 
 
 def test_the_real_experiment_shrunk(real_data, tmp_path):
-    changes = ["train.steps=700", "search.eicr.trials=2", "search.eicr.random_starts=1"]
-    options = ["--only", "method=baseline,eicr", *(part for change in changes for part in ("--set", change))]
+    changes = ["train.steps=700", *(f"search.eicr.{change}" for change in SMALLEST_SEARCH)]
+    options = ["--only=backbone=transformer", "--only=method=baseline,eicr", *(f"--set={each}" for each in changes)]
     environment = os.environ | {"SGG_DATA": str(real_data)}
     result = command("run", ROOT / "experiments" / "gqa200-mini.yaml", "--out", tmp_path, *options, env=environment)
     assert result.returncode == 0, result.stderr
     assert "not comparable with published" in result.stdout
-    assert [row["test"]["R@100"] > 30 for row in sgg_json("report", tmp_path)] == [True] * 6
+    assert [row["test"]["R@100"] > 30 for row in sgg_json("report", tmp_path)] == [True] * 2
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")

@@ -10,11 +10,11 @@ import pytest
 
 from orchestrator.manifest import Manifest
 from sgg.data.source import Source
-from tests.commands import sgg_json
+from tests.commands import run_here, sgg_json
 from tests.conftest import lacking
 from tests.helpers import TINY, edit_json, eicr_search, write_experiment
+from tests.processes.pause import Pause
 from tests.processes.support import (
-    LONGER,
     SGG,
     alive,
     command,
@@ -53,12 +53,21 @@ def points(out):
 
 
 @pytest.fixture(scope="module")
-def long_trial(tmp_path_factory):
-    """An experiment with one trial of some seconds, and what it gives when left alone."""
-    folder = tmp_path_factory.mktemp("long")
-    path = write_experiment(folder, train=LONGER)
-    assert command("trial", path, "--out", folder / "out").returncode == 0
-    return path, outcomes(folder / "out")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    pause = Pause(folder)
+    path = write_experiment(folder, **pause.entries())
+    run_here(path, folder / "out")
+    return path, outcomes(folder / "out"), pause
+
+
+@pytest.fixture
+def pausing_trial(undisturbed):
+    """An experiment with one trial, what it gives when left alone, and its pause, which has begun."""
+    *_, pause = undisturbed
+    pause.begin()
+    yield undisturbed
+    pause.end()
 
 
 @pytest.fixture(scope="module")
@@ -71,46 +80,51 @@ def sweep(tmp_path_factory):
         matrix={"backbone": "transformer", "method": "eicr"},
         features="cached",
         vision={"backbone": "test_resnet", "pretrained": False, "image_size": 400},
-        train=LONGER | {"steps": 150},
+        train=TINY["train"] | {"steps": 150, "validate_every": 50, "log_every": 50},
         search={"s": eicr_search(trials=6)},
     )
     assert command("trial", path, "--out", folder / "out").returncode == 0
     return path, folder / "out"
 
 
-def test_a_killed_trial_resumes_exactly_and_a_second_driver_is_refused(long_trial, tmp_path):
-    path, calm = long_trial
+def test_a_killed_trial_resumes_exactly_and_a_second_driver_is_refused(pausing_trial, tmp_path):
+    path, calm, pause = pausing_trial
     driver = start("run", path, "--out", tmp_path)
-    checkpoint = first(tmp_path, "trials/*/checkpoint.safetensors")
-    holder(checkpoint.with_name(".lock"), psutil.Process(driver.pid).children(recursive=True)).kill()
+    pause.wait_for()
     second = command("run", path, "--out", tmp_path)
-    assert (second.returncode, f"in use by process {driver.pid} on" in second.stderr) == (2, True), second.stderr
+    assert second.returncode == 2, second.stderr
+    assert f"in use by process {driver.pid} on" in second.stderr
+    [folder] = tmp_path.glob("trials/*")
+    holder(folder / ".lock", psutil.Process(driver.pid).children(recursive=True)).kill()
+    pause.end()
     _, errors = driver.communicate(timeout=300)
-    assert (driver.returncode, "lost its process" in errors) == (0, True), errors
+    assert driver.returncode == 0, errors
+    assert "lost its process" in errors
     assert outcomes(tmp_path) == calm
-    assert [start["from_step"] > 0 for start in starts(checkpoint.parent)] == [False, True]
+    assert [start["from_step"] > 0 for start in starts(folder)] == [False, True]
 
 
-def test_retries_are_bounded(long_trial, tmp_path):
-    driver = start("run", long_trial[0], "--out", tmp_path, "--set", "resources.retries=1")
+def test_retries_are_bounded(pausing_trial, tmp_path):
+    path, _, pause = pausing_trial
+    driver = start("run", path, "--out", tmp_path, "--set", "resources.retries=1")
     folder = first(tmp_path, "trials/*/checkpoint.safetensors").parent
     for count in (1, 2):
-        wait_for(lambda count=count: len(starts(folder)) == count)
+        pause.wait_for(count)
         holder(folder / ".lock", psutil.Process(driver.pid).children(recursive=True)).kill()
     _, errors = driver.communicate(timeout=300)
     assert (driver.returncode, "Traceback" in errors, len(starts(folder))) == (1, False, 2), errors
     assert "process died" in sgg_json("report", tmp_path)[0]["error"]
 
 
-@pytest.mark.parametrize("number", STATUS, ids=lambda number: number.name)
-def test_a_driver_that_is_stopped_mid_extraction_and_mid_search_loses_nothing(sweep, tmp_path, number):
+@pytest.mark.parametrize("signals", [("SIGKILL", "SIGINT"), ("SIGTERM", "SIGKILL")], ids="-".join)
+def test_a_driver_that_is_stopped_mid_extraction_and_mid_search_loses_nothing(sweep, tmp_path, signals):
     (path, calm), finished = sweep, {}
     work = "features/*/0*.safetensors", "trials/*/*/result.json"
-    for pattern, total in zip(work, (len(list(calm.glob(each))) for each in work), strict=True):
+    for pattern, name in zip(work, signals, strict=True):
         driver = start("run", path, "--out", tmp_path)
         first(tmp_path, pattern)
-        stop(driver, number)
-        assert len(times(tmp_path, pattern)) < total - 1
+        stop(driver, signal.Signals[name])
+        assert len(times(tmp_path, pattern)) < len(times(calm, pattern)) - 1
         assert "RUNNING" not in [status for *_, status in mlflow_runs(tmp_path / "mlflow.db")]
         finished = times(tmp_path, *work) | finished
     assert command("run", path, "--out", tmp_path).returncode == 0
@@ -122,11 +136,12 @@ def test_a_driver_that_is_stopped_mid_extraction_and_mid_search_loses_nothing(sw
     assert {status for _, status in runs[0]} == {"FINISHED"}
 
 
-def test_a_checkpoint_that_is_cut_short_gives_way_to_the_one_before(long_trial, tmp_path):
-    path, calm = long_trial
+def test_a_checkpoint_that_is_cut_short_gives_way_to_the_one_before(pausing_trial, tmp_path):
+    path, calm, pause = pausing_trial
     driver = start("run", path, "--out", tmp_path)
     folder = first(tmp_path, "trials/*/previous-checkpoint.safetensors").parent
     stop(driver, signal.SIGINT)
+    pause.end()
     whole = (folder / "previous-checkpoint.safetensors").read_bytes()
     (folder / "checkpoint.safetensors").write_bytes(whole[: len(whole) // 2])
     result = command("run", path, "--out", tmp_path)
@@ -144,13 +159,14 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path / "disk"], check=True)
 
 
-def test_a_full_disk_stops_the_run_and_loses_nothing(long_trial, small_disk):
-    (path, calm), out = long_trial, small_disk / "out"
+def test_a_full_disk_stops_the_run_and_loses_nothing(pausing_trial, small_disk):
+    (path, calm, pause), out = pausing_trial, small_disk / "out"
     driver = start("run", path, "--out", out)
     folder = first(out, "trials/*/previous-checkpoint.safetensors").parent
 
     def fill():
         subprocess.run(f"cat /dev/zero >> {small_disk}/filler", shell=True, capture_output=True)
+        pause.end()
         return driver.poll() is not None
 
     wait_for(fill)

@@ -16,7 +16,7 @@ from orchestrator.mirror import metric_name
 from sgg.store import MetricLog
 from tests.commands import sgg_json
 from tests.helpers import write_experiment
-from tests.processes.support import LONGER, command, free_port, mlflow_runs, start, wait_for
+from tests.processes.support import command, free_port, mlflow_runs, start, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -87,13 +87,14 @@ def test_a_server_that_is_down_all_along_is_caught_up_by_sync(tmp_path, port, mo
     assert_mirrored_once(out, out / "mlflow.db", 2)
 
 
-def test_training_ends_while_the_server_hangs(tmp_path, port):
-    path, out = write_experiment(tmp_path, train=LONGER | {"steps": 4000}), tmp_path / "out"
+def test_training_ends_while_the_server_hangs(tmp_path, port, pause):
+    path, out = write_experiment(tmp_path, **pause.entries()), tmp_path / "out"
     with server(tmp_path, port) as process:
         driver = start("run", path, "--out", out)
         wait_for(lambda: curves_in(tmp_path / "server.db"))
         os.killpg(process.pid, signal.SIGSTOP)  # it takes connections, and answers none
         assert sgg_json("report", out)[0]["status"] == "running"
+        pause.end()
         _, errors = driver.communicate(timeout=300)
         assert (driver.returncode, "MLflow is behind" in errors) == (0, True), errors
         os.killpg(process.pid, signal.SIGCONT)
