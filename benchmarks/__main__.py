@@ -14,8 +14,8 @@ from benchmarks import evaluator, models
 from benchmarks.timing import yardstick
 from benchmarks.world import World
 from orchestrator import privacy
-from sgg.config import BACKBONES
-from sgg.training.device import cpu_threads
+from sgg.config.trial import BACKBONES
+from sgg.runtime.device import cpu_threads
 
 
 class Row(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.command_line import seconds
 from benchmarks.scale import SMALL, write
 from benchmarks.world import PREDICATES
-from sgg import ragged
 from sgg.data.source import Source
+from sgg.ops import ragged
 
 
 def write_predictions(data: str, path: Path) -> None:

@@ -6,11 +6,11 @@ import numpy as np
 
 from benchmarks.timing import cpu_seconds
 from benchmarks.world import CLASSES, DETECTIONS, PREDICATES, TEST_OBJECTS, detection_scores, random_boxes, random_scene
-from sgg import ragged
 from sgg.data.scenes import Scenes
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, batch_cost
 from sgg.metrics.names import KS
 from sgg.metrics.ranking import TOP, Predictions
+from sgg.ops import ragged
 
 IMAGES = {"predcls": 1000, "sgdet": 200}
 

@@ -14,14 +14,14 @@ import torch
 
 from benchmarks.world import BATCH, World
 from orchestrator import privacy
-from sgg.config import BACKBONES
-from sgg.features.extract import extract
-from sgg.training.device import Hardware, cpu_threads
-from sgg.training.gpus import has_gpu
-from sgg.training.inference import evaluate
-from sgg.training.inputs import Inputs
+from sgg.config.trial import BACKBONES
+from sgg.inference.predict import evaluate
+from sgg.runtime.device import Hardware, cpu_threads
+from sgg.runtime.gpus import has_gpu
 from sgg.training.loop import Trainer
-from sgg.trial import view_set
+from sgg.trial.cache_specs import view_set
+from sgg.trial.data import Inputs
+from sgg.vision.extract import extract
 
 WARM_UP, STEPS = 10, 20
 

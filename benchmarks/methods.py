@@ -14,10 +14,10 @@ from benchmarks.models import CPU, step, trainer
 from benchmarks.timing import cpu_seconds
 from benchmarks.world import BATCH, CLASSES, PREDICATES, TRAINING_OBJECTS, World
 from orchestrator import privacy
-from sgg.config import BACKBONES
+from sgg.config.trial import BACKBONES
+from sgg.inference.predict import evaluate
 from sgg.methods.objective import CrossEntropy, Objective
-from sgg.training.device import cpu_threads
-from sgg.training.inference import evaluate
+from sgg.runtime.device import cpu_threads
 
 TEST_IMAGES = 26_446  # VG150's, over which CAModule's table is spread
 

@@ -13,15 +13,15 @@ from torch import Tensor
 
 from benchmarks.timing import cpu_seconds
 from benchmarks.world import BATCH, CHANNELS, World
-from sgg.config import TrialConfig
-from sgg.features.extract import extract
-from sgg.features.faster_rcnn import STRIDES, FasterRCNN
-from sgg.features.maps import FeatureMaps, Stack
-from sgg.training.device import Hardware
-from sgg.training.inference import evaluate
-from sgg.training.inputs import Inputs
+from sgg.config.trial import TrialConfig
+from sgg.inference.predict import evaluate
+from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
-from sgg.trial import view_set
+from sgg.trial.cache_specs import view_set
+from sgg.trial.data import Inputs
+from sgg.vision.extract import extract
+from sgg.vision.extractor import FeatureMaps, Stack
+from sgg.vision.faster_rcnn import STRIDES, FasterRCNN
 
 CPU = Hardware(torch.device("cpu"))
 
@@ -50,7 +50,7 @@ def sgdet_test(world: World, backbone: str, features: str, *, every_pair: bool =
         views = replace(views, scenes=truth)
         vars(views)["counts"] = subject.validation.counts[:2]
     unseen = np.zeros(len(truth.relations), bool)
-    with _without_backbone(), patch("sgg.training.pruned_pairs.FIRST_ROUND", 10**6) if every_pair else nullcontext():
+    with _without_backbone(), patch("sgg.inference.pair_pruning.FIRST_ROUND", 10**6) if every_pair else nullcontext():
         seconds = cpu_seconds(
             lambda: evaluate(subject.model, views, truth, unseen, subject.config.evaluation, CPU),
             repeats=3 if features == "cached" else 1,

@@ -11,10 +11,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.command_line import seconds
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
-from sgg.config import TrialConfig
-from sgg.trial import Trial
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
+from sgg.config.trial import TrialConfig
+from sgg.trial.keys import Trial
 
 EXPERIMENT = {
     "datasets": "toy",

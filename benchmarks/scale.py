@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from sgg.config import TrialConfig
-from sgg.dotted import nest
-from sgg.presets import on_recipe
-from sgg.training.inputs import Inputs
+from sgg.config.presets import on_recipe
+from sgg.config.trial import TrialConfig
+from sgg.trial.data import Inputs
+from sgg.utils.dotted_keys import nest
 
 SMALL = {"hidden": 32, "pair": 64, "heads": 4, "feed_forward": 64, "object_layers": 1, "edge_layers": 1}
 
@@ -41,10 +41,10 @@ def load(config: TrialConfig) -> float:
 
 
 def test(config: TrialConfig) -> float:
-    from sgg.training.build import build_model
-    from sgg.training.device import Hardware, cpu_threads
-    from sgg.training.inference import evaluate
-    from sgg.training.views import open_views
+    from sgg.inference.predict import evaluate
+    from sgg.runtime.device import Hardware, cpu_threads
+    from sgg.trial.batch_sources import open_views
+    from sgg.trial.build import build_model
 
     inputs, hardware = Inputs.load(config), Hardware.choose(False, "float32")
     model, views = build_model(config, inputs.counts, None), open_views(config, "test", Path(), hardware.device, None)

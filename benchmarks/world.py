@@ -10,16 +10,16 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from sgg import ragged
-from sgg.config import TrialConfig
-from sgg.data import coco
-from sgg.data.frame import in_frame
+from sgg.config.presets import on_recipe
+from sgg.config.trial import TrialConfig
+from sgg.data.formats import coco
 from sgg.data.scenes import BACKGROUND, Scene, Scenes
-from sgg.dotted import nest
-from sgg.features.faster_rcnn import FasterRCNN
-from sgg.presets import on_recipe
-from sgg.tensors import save_tensors
-from sgg.trial import view_sets
+from sgg.data.transforms import in_frame
+from sgg.io.tensor_files import save_tensors
+from sgg.ops import ragged
+from sgg.trial.cache_specs import view_sets
+from sgg.utils.dotted_keys import nest
+from sgg.vision.faster_rcnn import FasterRCNN
 
 CLASSES, PREDICATES, RELATIONS = 151, 51, 7  # the first two with background
 WIDTH, HEIGHT, APPEARANCE, CHANNELS = 800, 600, 4096, 256

@@ -11,16 +11,16 @@ from typing import NoReturn, Protocol
 
 from filelock import Timeout
 
-from orchestrator.agenda import Agenda
-from orchestrator.cluster import connect, in_ray_job
-from orchestrator.manifest import Manifest, driver_lock
-from orchestrator.model_names import name_models
-from orchestrator.plan import Plan
-from orchestrator.preflight import preflight
-from orchestrator.progress import Progress
+from orchestrator.cluster.connect import connect, in_ray_job
+from orchestrator.display import Progress
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.preflight import preflight
 from orchestrator.report.folder import write_report
-from orchestrator.tracking import Mirroring
-from orchestrator.worker import attempt, prepare_process
+from orchestrator.scheduling.jobs import attempt, prepare_process
+from orchestrator.scheduling.manifest import Manifest, driver_lock
+from orchestrator.scheduling.model_names import name_models
+from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.tracking.writer import Mirroring
 from sgg.errors import InputError, Terminated, disk_is_full, some
 
 
@@ -33,7 +33,7 @@ class InProcess:
     """One trial after another, without Ray. One worker takes the whole batch."""
 
     def __init__(self, agenda: Agenda) -> None:
-        from sgg.training.gpus import has_gpu, require_gpu
+        from sgg.runtime.gpus import has_gpu, require_gpu
 
         asked = {draft.resources.gpus for draft in agenda.unfinished()}
         self.agenda, self.gpu = agenda, any(asked) or (None in asked and has_gpu())
@@ -50,7 +50,7 @@ def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Agenda:
     @contextmanager
     def on_ray(agenda: Agenda) -> Iterator[Executor]:
         with connect(address, dashboard=agenda.has_teams) as home:  # Train needs it to free a lost team's resources
-            from orchestrator.tuning import OnRay
+            from orchestrator.cluster.executor import OnRay
 
             yield OnRay(agenda, home)
 

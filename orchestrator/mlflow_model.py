@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from sgg.store import CONFIG, STATISTICS, WEIGHTS
+from sgg.trial.outputs import CONFIG, STATISTICS, WEIGHTS
 
 PLACE = "model"  # among a run's artifacts
 
@@ -27,7 +27,7 @@ def descriptions() -> dict[str, str]:
 
 class _Pyfunc:
     def __init__(self, folder: str) -> None:
-        from sgg.prediction.model import Model
+        from sgg.inference.model import Model
 
         self.model = Model(folder, trust_code=True)  # loading any MLflow model runs the code that it names
 

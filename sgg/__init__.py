@@ -19,16 +19,16 @@ if TYPE_CHECKING:
     from sgg.data.scenes import Dataset as Dataset
     from sgg.data.statistics import Counts as Counts
     from sgg.errors import InputError as InputError
+    from sgg.inference.drawing import draw as draw
+    from sgg.inference.model import Model as Model
+    from sgg.inference.scene_graph import SceneGraph as SceneGraph
     from sgg.methods.bayes import Bayes as Bayes
     from sgg.methods.camodule import CAModule as CAModule
     from sgg.methods.eicr import EICR as EICR
     from sgg.methods.objective import Objective as Objective
     from sgg.methods.rules import Rule as Rule
-    from sgg.models.backbone import Backbone as Backbone
-    from sgg.models.backbone import Context as Context
-    from sgg.prediction.drawing import draw as draw
-    from sgg.prediction.graph import SceneGraph as SceneGraph
-    from sgg.prediction.model import Model as Model
+    from sgg.models.backbones.base import Backbone as Backbone
+    from sgg.models.backbones.base import Context as Context
 
 # Where each public name is. They are imported when first used, since most commands need no torch.
 _HOMES = {
@@ -41,10 +41,10 @@ _HOMES = {
     "methods.eicr": ["EICR"],
     "methods.objective": ["Objective"],
     "methods.rules": ["Rule"],
-    "models.backbone": ["Backbone", "Context"],
-    "prediction.drawing": ["draw"],
-    "prediction.graph": ["SceneGraph"],
-    "prediction.model": ["Model"],
+    "models.backbones.base": ["Backbone", "Context"],
+    "inference.drawing": ["draw"],
+    "inference.scene_graph": ["SceneGraph"],
+    "inference.model": ["Model"],
 }
 
 

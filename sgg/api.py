@@ -6,20 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from sgg.config import Mode, TrialConfig
-from sgg.data.images import forget_surveys
+from sgg.config.plugins import find_code
+from sgg.config.presets import METHODS
+from sgg.config.resolve import resolve
+from sgg.config.trial import Mode, TrialConfig
+from sgg.data.image_index import forget_surveys
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
 from sgg.data.statistics import Counts, Statistics
-from sgg.data.words import class_vectors, located, unknown_notice
-from sgg.dotted import flatten, nest
+from sgg.data.word_vectors import class_vectors, located, unknown_notice
 from sgg.errors import InputError, writing_to
 from sgg.metrics.prediction_file import score_file
-from sgg.plugins import find_code
-from sgg.presets import METHODS
-from sgg.resolve import resolve
-from sgg.settings import names_among
-from sgg.store import TrialFiles, training_triplets
+from sgg.trial.outputs import TrialFiles, training_triplets
+from sgg.utils.dotted_keys import flatten, nest
+from sgg.utils.settings import names_among
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,13 @@ def train(
     """
     import torch
 
-    from sgg.reruns import Reruns
-    from sgg.training.build import check_own_parts
-    from sgg.training.gpus import has_gpu, require_gpu
-    from sgg.training.inputs import Inputs
+    from sgg.runtime.gpus import has_gpu, require_gpu
     from sgg.training.run import run_trial
-    from sgg.trial import Trial, check_images
+    from sgg.trial.build import check_own_parts
+    from sgg.trial.data import Inputs
+    from sgg.trial.inputs import check_images
+    from sgg.trial.keys import Trial
+    from sgg.trial.reruns import Reruns
 
     [method], source, given = (
         names_among([method], list(METHODS), "method"),

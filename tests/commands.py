@@ -4,13 +4,13 @@ import json
 
 from typer.testing import CliRunner
 
-from orchestrator.agenda import Agenda
 from orchestrator.cli import app
-from orchestrator.manifest import Manifest
-from orchestrator.plan import Plan
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
 from orchestrator.report.listing import rows
-from orchestrator.spec import load_spec
-from orchestrator.worker import attempt
+from orchestrator.scheduling.jobs import attempt
+from orchestrator.scheduling.manifest import Manifest
+from orchestrator.scheduling.scheduler import Agenda
 
 
 def sgg(*arguments):

@@ -9,10 +9,10 @@ import yaml
 from PIL import Image
 from safetensors.torch import load_file
 
-from sgg.config import TrialConfig
-from sgg.data import coco
+from sgg.config.trial import TrialConfig
+from sgg.data.formats import coco
 from sgg.data.scenes import BACKGROUND, Scene
-from sgg.dotted import flatten, nest
+from sgg.utils.dotted_keys import flatten, nest
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

@@ -9,9 +9,9 @@ import yaml
 
 from orchestrator import driver
 from orchestrator.cli import app
-from orchestrator.spec import SETTING_KEYS
-from orchestrator.structure import Limits
-from sgg.data import coco
+from orchestrator.planning.config import Limits
+from orchestrator.planning.spec import SETTING_KEYS
+from sgg.data.formats import coco
 from tests.commands import run_here, sgg, sgg_json
 from tests.helpers import ROOT, TINY, example, examples, write_shapes
 

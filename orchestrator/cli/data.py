@@ -23,8 +23,8 @@ def export(dataset: Dataset, folder: Annotated[Path, Argument(metavar="DIR", hel
 @app.command()
 def check(dataset: Dataset, as_json: Json = False) -> None:
     """Count a dataset's images, objects and relations, and list its problems."""
-    from orchestrator.text import check_text
-    from sgg.data.check import check
+    from orchestrator.report.plain_text import check_text
+    from sgg.data.checks.summary import check
     from sgg.data.source import Source
 
     found = check(Source.parse(dataset).load())

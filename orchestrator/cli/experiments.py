@@ -12,8 +12,8 @@ from orchestrator.cli.options import TRIAL_FAILED, Data, Experiment, Folder, Jso
 from sgg.errors import InputError
 
 if TYPE_CHECKING:
-    from orchestrator.agenda import Agenda
-    from orchestrator.plan import Plan
+    from orchestrator.planning.plan import Plan
+    from orchestrator.scheduling.scheduler import Agenda
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -21,7 +21,7 @@ app = typer.Typer(rich_markup_mode=None)
 @app.command()
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="Default: here.", show_default=False)] = Path()) -> None:
     """Write the shipped experiments, and their JSON Schema, into DIR/experiments."""
-    from orchestrator.starter import write_starter
+    from orchestrator.cli.starter import write_starter
 
     print(*write_starter(folder.expanduser()), sep="\n")
 
@@ -29,7 +29,7 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="Default: here.", 
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of experiment files."""
-    from orchestrator.schema import experiment_schema
+    from orchestrator.planning.json_schema import experiment_schema
 
     print(json_text(experiment_schema()))
 
@@ -46,7 +46,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Check an experiment, and list its trials and any missing data."""
-    from orchestrator.preview import preview, preview_text
+    from orchestrator.cli.plan_preview import preview, preview_text
 
     shown = preview(_plan(experiment, only, changes, data), out and out.expanduser())
     print(json_text(shown) if as_json else preview_text(shown))
@@ -86,7 +86,7 @@ def submit(
     ] = True,
 ) -> None:
     """Run or resume an experiment as a Ray Job, and exit with its status."""
-    from orchestrator.submit import submit
+    from orchestrator.cluster.submit import submit
 
     planned = _plan(experiment, only, changes, data)
     out = out or Path("runs", planned.name)
@@ -134,9 +134,9 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Print the results, and write the papers' tables and a page with plots."""
-    from orchestrator.manifest import Manifest
     from orchestrator.report.folder import report_text
-    from sgg.settings import names_among
+    from orchestrator.scheduling.manifest import Manifest
+    from sgg.utils.settings import names_among
 
     if against:
         methods = [row.cell.method for manifest in Manifest.all_in(out.expanduser()) for row in manifest.shown_rows()]
@@ -147,7 +147,7 @@ def report(
 @app.command()
 def sync(out: Folder) -> None:
     """Rebuild or catch up MLflow from the files: the folder's own store, or the one at $MLFLOW_TRACKING_URI."""
-    from orchestrator.tracking import catch_up
+    from orchestrator.tracking.writer import catch_up
 
     for name, runs in catch_up(out.expanduser().resolve()).items():
         print(f"MLflow is up to date with {name}: {runs:,} runs.")
@@ -156,7 +156,7 @@ def sync(out: Folder) -> None:
 @app.command()
 def ui(out: Folder, port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000) -> None:
     """Serve MLflow's UI for an experiment, to this machine only."""
-    from orchestrator.mlflow_store import serve_ui
+    from orchestrator.tracking.store import serve_ui
 
     serve_ui(out.expanduser(), port)
 
@@ -169,16 +169,16 @@ def _plan(
     rerun: bool = False,
     origin: tuple[Path, Path] | None = None,
 ) -> Plan:
-    from orchestrator.plan import Plan
-    from orchestrator.spec import load_spec
+    from orchestrator.planning.plan import Plan
+    from orchestrator.planning.spec import load_spec
 
     return Plan(load_spec(experiment.expanduser(), changes or (), data, origin), only or (), rerun=rerun)
 
 
 def _conclude(agenda: Agenda) -> None:
-    from orchestrator.manifest import Manifest
-    from orchestrator.mlflow_store import outside_store
     from orchestrator.report.folder import report_text
+    from orchestrator.scheduling.manifest import Manifest
+    from orchestrator.tracking.store import outside_store
 
     print(f"\n{report_text(Manifest.open(agenda.out, agenda.plan.name), agenda.out)}")
     print(f"Models: {agenda.out / 'models' / agenda.plan.name}")
@@ -193,8 +193,8 @@ def _conclude(agenda: Agenda) -> None:
 
 
 def _show(out: Path, text: Any, as_json: bool) -> None:
-    from orchestrator.manifest import Manifest
     from orchestrator.report.listing import rows
+    from orchestrator.scheduling.manifest import Manifest
 
     out = out.expanduser()
     manifests = Manifest.all_in(out)

@@ -11,8 +11,8 @@ from orchestrator.cli.options import Dataset, Json, OpenImages, PerPredicate, Se
 
 if TYPE_CHECKING:
     from sgg.data import scenes
+    from sgg.inference.model import Model
     from sgg.metrics.evaluator import Summary
-    from sgg.prediction.model import Model
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -41,9 +41,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Make scene graphs of your own images."""
-    from sgg.data.pictures import check_image
-    from sgg.prediction.boxes_file import read_boxes
-    from sgg.prediction.files import predict_files
+    from sgg.data.image_io import check_image
+    from sgg.inference.boxes_file import read_boxes
+    from sgg.inference.graph_files import predict_files
 
     images = [image.expanduser() for image in images]
     for image in images:
@@ -80,7 +80,7 @@ def evaluate(
 ) -> None:
     """Score a trained model, ours or the reference's, on any split."""
     from sgg.metrics.zero_shot import zero_shot_origin
-    from sgg.settings import names_among
+    from sgg.utils.settings import names_among
 
     [split] = names_among([split], ["train", "val", "test"], "--split")
     options = {"data": dataset, "mode": mode, "evaluation.open_images": open_images, "evaluation.zero_shot": zero_shot}
@@ -110,13 +110,13 @@ def score(
     """Score anyone's predictions on the test split."""
     from typing import get_args
 
-    from sgg import config
+    from sgg.config import trial
     from sgg.data.source import Source
     from sgg.metrics.prediction_file import score_file
-    from sgg.settings import names_among
-    from sgg.store import training_triplets
+    from sgg.trial.outputs import training_triplets
+    from sgg.utils.settings import names_among
 
-    [mode] = names_among([mode], get_args(config.Mode), "--mode")
+    [mode] = names_among([mode], get_args(trial.Mode), "--mode")
     loaded = Source.parse(dataset).load()
     seen = training_triplets(model.expanduser(), loaded) if model else None
     summary, origin, notices = score_file(
@@ -133,8 +133,8 @@ def score(
 
 
 def _model(path: Path, changes: list[str] | None, options: dict[str, Any], trust_code: bool) -> Model:
-    from orchestrator.spec import changed_settings
-    from sgg.prediction.model import Model
+    from orchestrator.planning.spec import changed_settings
+    from sgg.inference.model import Model
 
     settings = changed_settings(changes or ()) | {key: value for key, value in options.items() if value}
     return Model(path, settings, trust_code=trust_code)
@@ -149,7 +149,7 @@ def _print_scores(
     per_predicate: bool,
     as_json: bool,
 ) -> None:
-    from orchestrator.text import summary_text
+    from orchestrator.report.plain_text import summary_text
 
     each = summary.per_predicate if per_predicate else {}
     if as_json:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sgg
-from orchestrator.manifest import Manifest
 from orchestrator.privacy import environment
 from orchestrator.report.listing import errors_text, results_text, rows
-from sgg.files import atomic, cache_folder, digest, fingerprint, has_record, read_record, write_record
+from orchestrator.scheduling.manifest import Manifest
+from sgg.io.files import atomic, cache_folder, digest, fingerprint, has_record, read_record, write_record
 
 if TYPE_CHECKING:
     from orchestrator.report.results import Results

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
+from orchestrator.report.plain_text import table as aligned
 from orchestrator.report.tables import Score, Table, Value
-from orchestrator.text import table as aligned
 from sgg.metrics.bootstrap import Gain
 
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {

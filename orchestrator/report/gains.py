@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.report.results import Entry, Run, grouped
+from sgg.config.presets import PARTS, SLOTS
 from sgg.metrics.bootstrap import Gain, Weighted, gain
-from sgg.presets import PARTS, SLOTS
 
 GAIN_KS = (50, 100)
 OF_THE_METHOD = (*SLOTS, *PARTS, *(f"{slot}_options" for slot in SLOTS))

@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from orchestrator.manifest import Manifest, Row, SearchRow
-from orchestrator.text import ceiling_notes, percent, selection_notes, table
-from sgg.files import read_record
-from sgg.store import TrialFiles
+from orchestrator.report.plain_text import ceiling_notes, percent, selection_notes, table
+from orchestrator.scheduling.manifest import Manifest, Row, SearchRow
+from sgg.io.files import read_record
+from sgg.trial.outputs import TrialFiles
 
 COLUMNS = ("R@50", "R@100", "mR@50", "mR@100", "zR@50", "zR@100", "F@100")
 OCCASIONAL_COLUMNS = (

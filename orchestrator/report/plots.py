@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.manifest import SearchRow
 from orchestrator.report.results import Entry, Results, grouped, read_arrays
 from orchestrator.report.searches import honest_score, importance
 from orchestrator.report.tables import NAMES
+from orchestrator.scheduling.manifest import SearchRow
 from sgg.data.statistics import Counts
 
 STYLE = {

@@ -4,17 +4,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.document import read_yaml
+from orchestrator.planning.yaml_file import read_yaml
 from orchestrator.report.results import Entry, Run, read_arrays, with_averages
-from sgg.config import TrialConfig
-from sgg.data.words import OWN_VECTORS, USUAL_WIDTH
-from sgg.dotted import flatten, nest
-from sgg.files import read_record
+from sgg.config.plugins import find_code, is_plugin
+from sgg.config.presets import METHODS
+from sgg.config.resolve import resolve
+from sgg.config.trial import TrialConfig
+from sgg.data.word_vectors import OWN_VECTORS, USUAL_WIDTH
+from sgg.io.files import read_record
 from sgg.metrics.names import KS
-from sgg.plugins import find_code, is_plugin
-from sgg.presets import METHODS
-from sgg.resolve import resolve
-from sgg.store import CONFIG
+from sgg.trial.outputs import CONFIG
+from sgg.utils.dotted_keys import flatten, nest
 
 RECIPE_OF = {"CAModule": "reference", "EICR": "eicr"}
 PAPERS_VISION = {"features": "live", "vision.detector": "detector.pth", "vision.flip": True}

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.manifest import Manifest
-from orchestrator.structure import Swept
-from sgg.files import open_arrays, read_record
+from orchestrator.planning.config import Swept
+from orchestrator.scheduling.manifest import Manifest
+from sgg.io.files import open_arrays, read_record
 from sgg.metrics.bootstrap import Truth
 from sgg.metrics.names import KS
 from sgg.metrics.recall import over_present
-from sgg.store import TrialFiles
+from sgg.trial.outputs import TrialFiles
 
 AVERAGES = {"AVG20-100": KS, "AVG50-100": KS[1:]}  # CAModule's two AVG columns
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from orchestrator.planning.config import Range
 from orchestrator.report.results import Run
-from orchestrator.search import distribution
-from orchestrator.structure import Range
+from orchestrator.scheduling.search import distribution
 from sgg.metrics.bootstrap import FAMILIES, cross_validated
-from sgg.store import TrialFiles
+from sgg.trial.outputs import TrialFiles
 
 FEWEST_POINTS = 4
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.report.gains import GAIN_KS, Comparison
+from orchestrator.report.plain_text import ceiling_notes, selection_notes
 from orchestrator.report.published import differences, published
 from orchestrator.report.results import AVERAGES, Entry, Results, grouped
-from orchestrator.text import ceiling_notes, selection_notes
-from sgg.files import read_record
+from sgg.io.files import read_record
 from sgg.metrics.bootstrap import FAMILIES, Gain
 from sgg.metrics.names import KS
 

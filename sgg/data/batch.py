@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgg import ragged
+from sgg.ops import ragged
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Annotated, NamedTuple, NotRequired, TypedDict
 import numpy as np
 from pydantic import Field
 
-from sgg.data.box_slips import ORDERS, SIZES, Boxed, box_slip
-from sgg.data.coco import Id
+from sgg.data.checks.box_slips import ORDERS, SIZES, Boxed, box_slip
+from sgg.data.formats.coco import Id
 from sgg.data.scenes import Dataset, Scenes
-from sgg.data.schema import Box, read_as
 from sgg.errors import InputError, some
+from sgg.io.typed_json import Box, read_as
 
 OWN_DETECTIONS = "detections.json"  # in a dataset's folder; used unless the experiment names another source
 GAPS_CURE = "If that is meant, set vision.detection_gaps to true."

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from sgg.data import coco
+from sgg.data.formats import coco
 from sgg.data.scenes import Dataset, Scene, Scenes
 from sgg.errors import InputError, some, writing_to
-from sgg.files import atomic
+from sgg.io.files import atomic
 
 
 def export(dataset: Dataset, root: Path) -> list[Path]:

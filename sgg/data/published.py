@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sgg.files import digest
+from sgg.io.files import digest
 
 # Hashes of the sorted predicates of VG150, GQA200 and Open Images V6, and of the usual zero-shot list for VG150.
 PREDICATES = ("546791e58aa25ee9", "0fd4e940ebbe63cc", "9ad06ccc6bdc3528")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg import ragged
-from sgg.boxes import iou
 from sgg.data.scenes import Scenes
+from sgg.ops import ragged
+from sgg.ops.boxes import iou
 
 MATCH_IOU = 0.5
 MATCHES_PER_RELATION = 4

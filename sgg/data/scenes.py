@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg import ragged
-from sgg.boxes import has_area
 from sgg.data.published import is_published
+from sgg.ops import ragged
+from sgg.ops.boxes import has_area
 
 BACKGROUND = "__background__"
 MOST_BOXES = 1000  # in one image. Its pairs grow with the square.

@@ -6,12 +6,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
-from sgg.data import coco, gqa200, oiv6, toy, vg150
-from sgg.data.parsed import remembered
+from sgg.data.formats import coco, gqa200, oiv6, toy, vg150
+from sgg.data.parse_cache import remembered
 from sgg.data.scenes import Dataset
 from sgg.errors import DataChanged, InputError, some
-from sgg.files import digest, fingerprint
-from sgg.settings import choose
+from sgg.io.files import digest, fingerprint
+from sgg.utils.settings import choose
 
 # Each has files and load. The toy data's "path" is its number of images.
 FORMATS = {"vg150": vg150, "gqa200": gqa200, "oiv6": oiv6, "coco": coco, "toy": coco}

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sgg import ragged
-from sgg.boxes import has_area, meet
 from sgg.data.scenes import Scenes, triplet_codes
 from sgg.errors import InputError
+from sgg.ops import ragged
+from sgg.ops.boxes import has_area, meet
 
 PAIRS_AT_ONCE = 1 << 18
 BIAS_FLOOR = 1e-3

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg import ragged
 from sgg.data.scenes import Scenes
 from sgg.metrics.matching import MISSED, candidates, detected_boxes
 from sgg.metrics.open_images import OpenImages
 from sgg.metrics.ranking import TOP, Predictions
 from sgg.metrics.recall import image_recall, over_present, recalls
+from sgg.ops import ragged
 
 PROBABILITIES_AT_ONCE = 1 << 21
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg import ragged
-from sgg.boxes import enclose, iou
 from sgg.data.scenes import Scenes, triplet_codes
 from sgg.metrics.ranking import TOP, Predictions, Ranking
+from sgg.ops import ragged
+from sgg.ops.boxes import enclose, iou
 
 IOU_THRESHOLD = 0.5
 MISSED = TOP  # the rank of a relation that nothing hits; ranks count from 0

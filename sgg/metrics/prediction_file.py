@@ -9,17 +9,17 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 from pydantic_core import to_json
 
-from sgg import ragged
-from sgg.data.box_slips import CORNERS, Boxed, box_slip
+from sgg.data.checks.box_slips import CORNERS, Boxed, box_slip
 from sgg.data.scenes import Dataset
-from sgg.data.schema import Box, Index, checked
 from sgg.errors import InputError, nearest, some
+from sgg.io.typed_json import Box, Index, checked
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
 from sgg.metrics.prediction_slips import BOX_FORM, Slips
 from sgg.metrics.ranking import Prediction, Predictions
 from sgg.metrics.relation_nms import suppressed
 from sgg.metrics.true_boxes import BOX_SLACK, distances, on_true_boxes
 from sgg.metrics.zero_shot import zero_shot_mask, zero_shot_origin
+from sgg.ops import ragged
 
 Weight = Annotated[float, Field(allow_inf_nan=False, ge=0, le=1e9)]
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sgg.boxes import iou
-from sgg.data.box_slips import CORNERS, MOST_IMAGES, Boxed, box_slip
+from sgg.data.checks.box_slips import CORNERS, MOST_IMAGES, Boxed, box_slip
 from sgg.data.scenes import Scenes
 from sgg.metrics.matching import IOU_THRESHOLD
 from sgg.metrics.ranking import Prediction
+from sgg.ops.boxes import iou
 
 FEWEST_CASES = 5  # that have to speak for another reading
 BOX_FORM = f"A box is {CORNERS}, in pixels of the original image."

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg import ragged
 from sgg.metrics.names import KS
+from sgg.ops import ragged
 
 TOP = max(KS)
 SAMPLE = 5 * TOP

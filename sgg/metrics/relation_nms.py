@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgg import ragged
-from sgg.boxes import iou
 from sgg.metrics.ranking import Predictions
+from sgg.ops import ragged
+from sgg.ops.boxes import iou
 
 TWIN_IOU = 0.5
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sgg.boxes import clip
 from sgg.metrics.ranking import Prediction
+from sgg.ops.boxes import clip
 
 BOX_SLACK = 2  # pixels by which a given box may be off, after a resize and back
 

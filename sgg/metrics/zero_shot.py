@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from sgg.data.scenes import Dataset, Scenes, triplet_codes
-from sgg.data.schema import Index, checked
 from sgg.errors import InputError
-from sgg.files import read_json
-from sgg.torch_files import read_array
+from sgg.io.files import read_json
+from sgg.io.torch_files import read_array
+from sgg.io.typed_json import Index, checked
 
 
 def zero_shot_mask(

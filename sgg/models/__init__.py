@@ -1,1 +1,1 @@
-"""The three relation models, or backbones, and the pair head that they share."""
+"""The relation model: features, a backbone and the pair head."""

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgg import ragged
-from sgg.boxes import iou
 from sgg.data.batch import Batch
+from sgg.ops import ragged
+from sgg.ops.boxes import iou
 
 LATE_NMS = 0.5
 

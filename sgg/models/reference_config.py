@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from sgg.dotted import flatten
 from sgg.errors import InputError
+from sgg.utils.dotted_keys import flatten
 
 FILE_NAME = "config.yml"
 UNKNOWN = object()

@@ -1,1 +1,1 @@
-"""The one training loop, its checkpoints, and inference."""
+"""The training loop, with its loader, optimiser and checkpoints."""

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from sgg.store import TrialFiles
-from sgg.tensors import is_whole, save_tensors
+from sgg.io.tensor_files import is_whole, save_tensors
+from sgg.trial.outputs import TrialFiles
 
 log = logging.getLogger(__name__)
 

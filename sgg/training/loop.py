@@ -12,23 +12,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from sgg.config import TrialConfig
+from sgg.config.trial import TrialConfig
 from sgg.data.batch import Batch
 from sgg.errors import GivenUp, InputError
+from sgg.inference.predict import evaluate
+from sgg.io.tensor_files import load_tensors, prefixed, under
 from sgg.metrics.names import OPEN_IMAGES_METRICS
-from sgg.models.relation import RelationModel
-from sgg.models.vctree import link_losses
-from sgg.store import MetricLog, TrialFiles
-from sgg.tensors import load_tensors, prefixed, under
-from sgg.training.build import build_model, build_objective
+from sgg.models.backbones.vctree import link_losses
+from sgg.models.relation_model import RelationModel
+from sgg.runtime.device import Hardware
+from sgg.runtime.memory import memory_for
+from sgg.runtime.prefetch import ReadAhead
 from sgg.training.checkpoints import CheckpointWriter, latest_checkpoint
-from sgg.training.device import Hardware
-from sgg.training.feed import Feed, ReadAhead
-from sgg.training.inference import evaluate
-from sgg.training.inputs import Inputs
-from sgg.training.memory import memory_for
+from sgg.training.loader import Feed
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
-from sgg.training.views import fitted_probe, open_views
+from sgg.trial.batch_sources import fitted_probe, open_views
+from sgg.trial.build import build_model, build_objective
+from sgg.trial.data import Inputs
+from sgg.trial.outputs import MetricLog, TrialFiles
 
 CHECKPOINT_SECONDS = 300  # the longest between checkpoints; each validation also writes one
 

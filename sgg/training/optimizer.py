@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from sgg.config import TrainConfig
+from sgg.config.trial import TrainConfig
 
 DECAY = 0.1
 WARMUP_START = 0.1

@@ -13,22 +13,23 @@ from typing import Any
 import torch
 
 from sgg import CORE_VERSION
-from sgg.config import TrialConfig
+from sgg.config.trial import TrialConfig
 from sgg.data.published import is_usual_list
-from sgg.data.words import without_vector
+from sgg.data.word_vectors import without_vector
 from sgg.errors import GivenUp
-from sgg.features.cache import Shard
-from sgg.files import Watch, has_record, link, read_record, write_record
+from sgg.inference.saved_model import Trained
+from sgg.io.files import Watch, has_record, link, read_record, write_record
+from sgg.io.tensor_files import prefixed, save_tensors
 from sgg.metrics.zero_shot import read_triplets, zero_shot_origin
-from sgg.store import CONFIG, TrialFiles
-from sgg.tensors import prefixed, save_tensors
+from sgg.runtime.device import Hardware, cpu_threads
 from sgg.training.checkpoints import drop_checkpoints
-from sgg.training.device import Hardware, cpu_threads
-from sgg.training.inputs import Inputs
 from sgg.training.loop import GiveUp, Trainer
-from sgg.training.trained import Trained
-from sgg.training.views import fill_cache
-from sgg.trial import Trial, input_files
+from sgg.trial.batch_sources import fill_cache
+from sgg.trial.data import Inputs
+from sgg.trial.inputs import input_files
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import CONFIG, TrialFiles
+from sgg.vision.feature_cache import Shard
 
 
 def run_trial(

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from sgg.data import coco, toy
+from sgg.data.formats import coco, toy
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.source import Source
 from sgg.data.statistics import Statistics
-from sgg.data.words import class_vectors, without_vector
+from sgg.data.word_vectors import class_vectors, without_vector
 from sgg.errors import InputError
 from tests.commands import sgg, sgg_json
 from tests.helpers import CLASSES, edit_json, scene, write_coco, write_gqa

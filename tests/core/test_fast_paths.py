@@ -10,22 +10,23 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from sgg import ragged
-from sgg.data import coco, source
+from sgg.data import source
+from sgg.data.formats import coco
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.source import Source
-from sgg.features.convolution import PooledConvolution
+from sgg.inference import predict as inference
+from sgg.inference.pair_pruning import contenders
 from sgg.metrics import ranking
 from sgg.metrics.ranking import Predictions
+from sgg.models.backbones.motifs import stepped
+from sgg.models.features.convolution import PooledConvolution
 from sgg.models.labels import late_nms
 from sgg.models.linear import linear_on
-from sgg.models.motifs import stepped
-from sgg.training import inference
-from sgg.training.device import Hardware
-from sgg.training.feed import ReadAhead
-from sgg.training.inputs import Inputs
+from sgg.ops import ragged
+from sgg.runtime.device import Hardware
+from sgg.runtime.prefetch import ReadAhead
 from sgg.training.loop import Trainer
-from sgg.training.pruned_pairs import contenders
+from sgg.trial.data import Inputs
 from tests.helpers import draw_images, edit_json, scene, tiny_config, write_coco, write_detector
 
 CPU = Hardware(torch.device("cpu"))

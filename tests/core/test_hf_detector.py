@@ -6,9 +6,9 @@ import torch
 import transformers
 from PIL import Image
 
-from sgg.boxes import iou
-from sgg.data.pictures import open_image
-from sgg.features.hf_detector import HFDetector
+from sgg.data.image_io import open_image
+from sgg.ops.boxes import iou
+from sgg.vision.hf_detector import HFDetector
 
 CPU, DETR = torch.device("cpu"), "facebook/detr-resnet-50"
 LETTERBOX = {"size": {"max_height": 320, "max_width": 320}, "do_pad": True, "pad_size": {"height": 320, "width": 320}}

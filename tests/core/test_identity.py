@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from sgg import files
 from sgg.data.source import Source
 from sgg.errors import InputError
-from sgg.store import MetricLog
+from sgg.io import files
 from sgg.training.run import run_trial
-from sgg.trial import Trial
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import MetricLog
 from tests.helpers import edit_json, tiny_config
 
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from sgg import ragged
 from sgg.data.scenes import BACKGROUND, Scene, Scenes, triplet_codes
 from sgg.metrics.evaluator import Evaluator
 from sgg.metrics.names import KS
 from sgg.metrics.ranking import Predictions
 from sgg.metrics.recall import recalls
+from sgg.ops import ragged
 from tests.commands import sgg, sgg_json
 from tests.helpers import GOLDEN, scene, write_coco
 

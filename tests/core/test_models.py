@@ -7,24 +7,24 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from sgg import ragged
 from sgg.data.batch import Batch
-from sgg.data.frame import resized
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.statistics import Statistics
-from sgg.features.base import Features
-from sgg.features.checkpoint import fill
-from sgg.features.precision import without_tf32
-from sgg.models import decoders
-from sgg.models.decoders import SequenceDecoder, TreeDecoder
+from sgg.data.transforms import resized
+from sgg.inference.predict import predict
+from sgg.io.reference_weights import fill
+from sgg.models.backbones import decoders
+from sgg.models.backbones.decoders import SequenceDecoder, TreeDecoder
+from sgg.models.backbones.trees import Levels, grow_trees
+from sgg.models.backbones.vctree import link_losses
+from sgg.models.features.base import Features
 from sgg.models.labels import late_nms
-from sgg.models.reference import convert
-from sgg.models.relation import RelationModel
-from sgg.models.trees import Levels, grow_trees
-from sgg.models.vctree import link_losses
-from sgg.training.build import build_backbone, build_head
-from sgg.training.device import Hardware
-from sgg.training.inference import predict
+from sgg.models.reference_checkpoint import convert
+from sgg.models.relation_model import RelationModel
+from sgg.ops import ragged
+from sgg.runtime.device import Hardware
+from sgg.runtime.precision import without_tf32
+from sgg.trial.build import build_backbone, build_head
 from tests.helpers import DEVICES, GOLDEN, NEEDS_CUDA, tiny_config
 
 BACKBONES = ["motifs", "vctree", "transformer"]

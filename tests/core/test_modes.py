@@ -12,19 +12,22 @@ import torch
 from safetensors.numpy import load_file
 from torch.nn.functional import cross_entropy
 
-from sgg.data import coco, images
+from sgg.data import image_index as images
+from sgg.data.formats import coco
 from sgg.data.scenes import Scene
 from sgg.data.source import Source
-from sgg.features import extract
-from sgg.features.cache import StoredViews
-from sgg.store import TrialFiles
-from sgg.training import inference
-from sgg.training.device import Hardware
-from sgg.training.inputs import Inputs
+from sgg.inference import predict as inference
+from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
 from sgg.training.run import run_trial
-from sgg.training.views import open_views
-from sgg.trial import Trial, missing_inputs, view_set
+from sgg.trial.batch_sources import open_views
+from sgg.trial.cache_specs import view_set
+from sgg.trial.data import Inputs
+from sgg.trial.inputs import missing_inputs
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import TrialFiles
+from sgg.vision import extract
+from sgg.vision.feature_cache import StoredViews
 from tests.commands import sgg, sgg_json
 from tests.helpers import ROOT, draw_images, edit_json, scene, tiny_config, write_coco, write_detector
 
@@ -250,8 +253,8 @@ def test_450_boxes_evaluate_within_4_gb(config, tmp_path, features, mode):
     changes = {"data": odd_images(tmp_path / "data", 200, 100), "vision__detector": detector, "evaluation__test": False}
     settings = config(mode, "detector", features=features, backbone="vctree", train__steps=1, **changes, **widths)
     script = (
-        "import resource, sys, pathlib, sgg.config, sgg.trial, sgg.training.run as run;"
-        "trial = sgg.trial.Trial.of(sgg.config.TrialConfig.model_validate_json(sys.argv[1]));"
+        "import resource, sys, pathlib, sgg.config.trial, sgg.trial.keys, sgg.training.run as run;"
+        "trial = sgg.trial.keys.Trial.of(sgg.config.trial.TrialConfig.model_validate_json(sys.argv[1]));"
         "run.run_trial(trial, pathlib.Path(sys.argv[2]), threads=2);"
         "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
     )

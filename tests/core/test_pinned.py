@@ -8,13 +8,14 @@ import pytest
 import torch
 
 from sgg import CORE_VERSION
-from sgg.features import cache
-from sgg.features.cache import StoredViews
-from sgg.files import read_record
-from sgg.store import TrialFiles
+from sgg.inference.saved_model import Trained
+from sgg.io.files import read_record
 from sgg.training.run import run_extraction, run_trial
-from sgg.training.trained import Trained
-from sgg.trial import Trial, view_set
+from sgg.trial.cache_specs import view_set
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import TrialFiles
+from sgg.vision import feature_cache
+from sgg.vision.feature_cache import StoredViews
 from tests.helpers import tiny_config, write_detector
 
 BOTH_METHODS = {"logit_module": "camodule", "objective": "eicr"}
@@ -138,6 +139,6 @@ def test_decision_rules(config, out, decision, pinned):
     assert scores(decision, config, out) == pytest.approx(pinned, rel=2e-3)
 
 
-@pytest.mark.parametrize(("case", "pinned"), VIEWS[cache.VERSION].items(), ids=VIEWS[cache.VERSION])
+@pytest.mark.parametrize(("case", "pinned"), VIEWS[feature_cache.VERSION].items(), ids=VIEWS[feature_cache.VERSION])
 def test_extracted_views(config, out, case, pinned):
     assert views(case, config, out) == pytest.approx(pinned, rel=2e-3)

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 import sgg as api
-from sgg.config import BayesConfig, CAModuleConfig, EICRConfig
-from sgg.data.pictures import open_image
+from sgg.config.trial import BayesConfig, CAModuleConfig, EICRConfig
+from sgg.data.image_io import open_image
 from sgg.data.source import Source
-from sgg.dotted import flatten
+from sgg.utils.dotted_keys import flatten
 from tests.commands import sgg, sgg_json
 from tests.helpers import TINY, write_detector
 

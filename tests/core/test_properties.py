@@ -5,13 +5,13 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 
-from sgg import ragged
 from sgg.data.export import export
 from sgg.data.scenes import BACKGROUND, Scene, Scenes
 from sgg.data.source import Source
 from sgg.metrics.evaluator import Evaluator
 from sgg.metrics.names import KS
 from sgg.metrics.ranking import Predictions
+from sgg.ops import ragged
 from tests.helpers import write_coco, write_gqa
 
 pytestmark = pytest.mark.parametrize("seed", range(12))

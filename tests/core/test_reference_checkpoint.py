@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from sgg import InputError, Model
 from sgg.data.scenes import Scene
-from sgg.models.reference import PREFIX
+from sgg.models.reference_checkpoint import PREFIX
 from tests.commands import sgg, sgg_json
 from tests.helpers import GOLDEN, draw_images, edit_json, scene, write_coco, write_gqa
 

@@ -8,16 +8,16 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sgg import ragged
+from sgg.config.presets import on_recipe
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.statistics import Statistics
-from sgg.features.checkpoint import renamed
-from sgg.models import decoders
-from sgg.models.reference import COMMON, PREFIX, RENAMES
-from sgg.presets import on_recipe
-from sgg.training import feed, loop
-from sgg.training.device import Hardware
+from sgg.io.reference_weights import renamed
+from sgg.models.backbones import decoders
+from sgg.models.reference_checkpoint import COMMON, PREFIX, RENAMES
+from sgg.ops import ragged
+from sgg.runtime.device import Hardware
+from sgg.training import loader, loop
 from tests.core.test_models import BACKBONES, MODES, golden_case
 from tests.helpers import DEVICES, GOLDEN, tiny_config
 
@@ -66,7 +66,7 @@ class Case:
         config = tiny_config(mode=mode, features="live", vision__detector="", **settings(backbone, run))
         inputs = SimpleNamespace(counts=Statistics(truth, 12, 8), word_vectors=None)
         self.trainer = loop.Trainer(config, inputs, Hardware(torch.device(device)), None)
-        self.lesson = feed.Feed(config, views, Hardware(torch.device("cpu"))).lesson(1)
+        self.lesson = loader.Feed(config, views, Hardware(torch.device("cpu"))).lesson(1)
 
     def joined(self, key):
         return torch.cat([self.stored[f"{image}.{key}"] for image in IMAGES])

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from sgg import ragged
-from sgg.boxes import iou
 from sgg.data.statistics import Counts
+from sgg.inference.pair_pruning import contenders
 from sgg.methods.bayes import Bayes
 from sgg.methods.distributions import pair_recall
 from sgg.methods.eicr import EICR
@@ -14,7 +13,8 @@ from sgg.methods.rebalancing import Resampling, Reweighting
 from sgg.methods.rules import Additive, Multiplicative
 from sgg.metrics.ranking import Predictions
 from sgg.metrics.relation_nms import suppressed
-from sgg.training.pruned_pairs import contenders
+from sgg.ops import ragged
+from sgg.ops.boxes import iou
 
 # Classes 1 and 2 are alike. Predicate 1 is frequent, 2 is rare, and 3 never occurs.
 COUNTS = Counts(

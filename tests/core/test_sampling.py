@@ -3,9 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sgg.data.frame import in_frame
 from sgg.data.sampling import Dice, Limits, assign_labels, images_at, sample_detected, sample_given
 from sgg.data.scenes import Scene, Scenes
+from sgg.data.transforms import in_frame
 from tests.helpers import scene
 
 CAT, MAT, HAT = [0, 0, 99, 9], [200, 0, 299, 9], [400, 0, 499, 9]

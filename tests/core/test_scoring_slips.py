@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import sgg as api
-from sgg.data.frame import resized
 from sgg.data.scenes import Scene
+from sgg.data.transforms import resized
 from tests.commands import run_here, sgg, sgg_json
 from tests.core.test_metrics import write_lines
 from tests.helpers import PREDICATES, TINY, scene, write_coco, write_experiment

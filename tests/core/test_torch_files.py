@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 
-from sgg import torch_files
 from sgg.errors import InputError
-from sgg.features.checkpoint import read_checkpoint
-from sgg.torch_files import read_array, read_state_dict
+from sgg.io import torch_files
+from sgg.io.reference_weights import read_checkpoint
+from sgg.io.torch_files import read_array, read_state_dict
 
 
 @pytest.fixture(params=[True, False], ids=["zip", "old"])

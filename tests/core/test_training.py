@@ -9,17 +9,18 @@ import torch
 from sgg.data.scenes import Scene
 from sgg.data.source import Source
 from sgg.errors import InputError
-from sgg.files import read_record
-from sgg.store import TrialFiles
-from sgg.tensors import load_tensors
-from sgg.training import checkpoints, inference, loop
-from sgg.training.device import Hardware
-from sgg.training.inputs import Inputs
+from sgg.inference import predict as inference
+from sgg.io.files import read_record
+from sgg.io.tensor_files import load_tensors
+from sgg.runtime.device import Hardware
+from sgg.runtime.distributed import lost_a_worker
+from sgg.training import checkpoints, loop
 from sgg.training.loop import Trainer
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
 from sgg.training.run import run_trial
-from sgg.training.team import lost_a_worker
-from sgg.trial import Trial
+from sgg.trial.data import Inputs
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import TrialFiles
 from tests.helpers import edit_json, scene, tiny_config, write_coco
 
 BACKBONES = ["motifs", "vctree", "transformer"]

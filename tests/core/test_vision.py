@@ -10,21 +10,21 @@ from safetensors.torch import load_file
 from torchvision.ops import roi_align
 
 from sgg.data.batch import Batch
-from sgg.data.frame import in_frame
-from sgg.data.pictures import open_image
+from sgg.data.image_io import open_image
 from sgg.data.scenes import Scene, Scenes
+from sgg.data.transforms import in_frame
 from sgg.errors import InputError
-from sgg.features import faster_rcnn
-from sgg.features.checkpoint import fill, renamed
-from sgg.features.extract import load_extractor
-from sgg.features.faster_rcnn import FasterRCNN
-from sgg.features.live import LiveFeatures, box_masks
-from sgg.features.maps import FeatureMaps, Stack
-from sgg.features.pooling import Pooler
-from sgg.features.precision import without_tf32
-from sgg.features.probe import Probe
-from sgg.features.settings import VisionConfig
-from sgg.models import reference
+from sgg.io.reference_weights import fill, renamed
+from sgg.models import reference_checkpoint as reference
+from sgg.models.features.live import LiveFeatures, box_masks
+from sgg.runtime.precision import without_tf32
+from sgg.vision import faster_rcnn
+from sgg.vision.config import VisionConfig
+from sgg.vision.extract import load_extractor
+from sgg.vision.extractor import FeatureMaps, Stack
+from sgg.vision.faster_rcnn import FasterRCNN
+from sgg.vision.linear_probe import Probe
+from sgg.vision.roi_pooling import Pooler
 from tests.helpers import DEVICES, GOLDEN
 
 MODELS = GOLDEN / "models"

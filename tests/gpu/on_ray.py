@@ -7,8 +7,8 @@ def install():
     from tests.gpu import pretend_cuda
 
     pretend_cuda.install()  # before the models are imported
-    from orchestrator import worker
-    from sgg.training import gpus
+    from orchestrator.scheduling import jobs
+    from sgg.runtime import gpus
 
     def on_the_device(function):
         @wraps(function)
@@ -18,4 +18,4 @@ def install():
 
         return call
 
-    worker._run, gpus.gpu_fault = on_the_device(worker._run), on_the_device(gpus.gpu_fault)
+    jobs._run, gpus.gpu_fault = on_the_device(jobs._run), on_the_device(gpus.gpu_fault)

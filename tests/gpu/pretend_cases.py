@@ -9,11 +9,11 @@ import torch
 import sgg
 from orchestrator import driver
 from sgg.errors import OutOfMemory
-from sgg.files import read_record
-from sgg.tensors import load_tensors
-from sgg.training.device import Hardware
-from sgg.training.inputs import Inputs
+from sgg.io.files import read_record
+from sgg.io.tensor_files import load_tensors
+from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
+from sgg.trial.data import Inputs
 from tests.commands import sgg as command
 from tests.gpu import pretend_cuda
 from tests.gpu.test_cuda import BOTH_METHODS, TRIALS, run
@@ -28,9 +28,9 @@ def test_the_device_refuses_what_cuda_refuses():
 
 
 # For a step: the most operators, and where the host waits, apart from reading the losses for the log.
-MOTIFS = {"models.motifs upload", "models.motifs upload for indexing"}
-VCTREE = {"models.vctree download", "models.trees upload"}
-CAMODULE, LIVE = {"methods.camodule _unique2"}, {"features.live _unique2"}
+MOTIFS = {"models.backbones.motifs upload", "models.backbones.motifs upload for indexing"}
+VCTREE = {"models.backbones.vctree download", "models.backbones.trees upload"}
+CAMODULE, LIVE = {"methods.camodule _unique2"}, {"models.features.live _unique2"}
 STEPS = {
     "none-motifs": (660, MOTIFS | CAMODULE),
     "none-vctree": (2450, VCTREE),

@@ -6,15 +6,16 @@ import torch
 from PIL import Image
 
 import sgg
-from sgg.features.cache import StoredViews
-from sgg.files import read_record
-from sgg.plugins import find_code
-from sgg.store import TrialFiles
-from sgg.training.device import Hardware
-from sgg.training.inputs import Inputs
+from sgg.config.plugins import find_code
+from sgg.io.files import read_record
+from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
 from sgg.training.run import run_extraction, run_trial
-from sgg.trial import Trial, view_set
+from sgg.trial.cache_specs import view_set
+from sgg.trial.data import Inputs
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import TrialFiles
+from sgg.vision.feature_cache import StoredViews
 from tests.helpers import NEEDS_CUDA
 
 pytestmark = NEEDS_CUDA

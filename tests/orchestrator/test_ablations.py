@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from sgg.dotted import flatten
-from sgg.training import inference
+from sgg.inference import predict as inference
+from sgg.utils.dotted_keys import flatten
 from tests.commands import run_here, sgg, sgg_json
 from tests.helpers import ROOT, TINY, write_experiment
 

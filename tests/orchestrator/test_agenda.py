@@ -5,14 +5,14 @@ import shutil
 
 import pytest
 
-from orchestrator.agenda import Agenda
-from orchestrator.manifest import Manifest
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
-from orchestrator.worker import Outcome
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
+from orchestrator.scheduling.jobs import Outcome
+from orchestrator.scheduling.manifest import Manifest
+from orchestrator.scheduling.scheduler import Agenda
 from sgg.data.source import Source
-from sgg.files import read_record, write_record
-from sgg.store import TrialFiles
+from sgg.io.files import read_record, write_record
+from sgg.trial.outputs import TrialFiles
 from tests.helpers import edit_json, eicr_search, write_experiment
 
 MATRIX = {"backbone": ["motifs", "transformer"], "method": ["baseline", "eicr"]}

@@ -12,9 +12,9 @@ import pytest
 import yaml
 from PIL import Image
 
-from sgg.data import coco
+from sgg.data.formats import coco
 from sgg.data.source import Source
-from sgg.data.words import class_vectors
+from sgg.data.word_vectors import class_vectors
 from sgg.errors import InputError
 from tests.commands import run_here, sgg, sgg_json
 from tests.helpers import ROOT, edit_json, write_detector, write_experiment

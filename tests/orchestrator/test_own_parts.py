@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
 from sgg.training.run import run_trial
-from sgg.trial import Trial
+from sgg.trial.keys import Trial
 from tests.commands import run_here, sgg, sgg_json
 from tests.helpers import example, write_experiment
 

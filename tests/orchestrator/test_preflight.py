@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from orchestrator import driver
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
 from sgg.data.source import Source
-from sgg.training.gpus import gpu_fault, has_gpu
+from sgg.runtime.gpus import gpu_fault, has_gpu
 from tests.commands import sgg, sgg_json
 from tests.helpers import ROOT, write_detector, write_experiment
 

@@ -11,11 +11,11 @@ import pytest
 from filelock import FileLock
 
 from orchestrator import driver
-from orchestrator.mlflow_store import open_own_store
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
-from orchestrator.tracking import Writer
-from sgg.files import read_record
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
+from orchestrator.tracking.store import open_own_store
+from orchestrator.tracking.writer import Writer
+from sgg.io.files import read_record
 from tests.commands import sgg, sgg_json
 from tests.helpers import eicr_search, write_experiment
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from orchestrator.agenda import Agenda
-from orchestrator.capacity import Capacity
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
-from orchestrator.structure import Resources
-from orchestrator.worker import Outcome
+from orchestrator.planning.config import Resources
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
+from orchestrator.scheduling.capacity import Capacity
+from orchestrator.scheduling.jobs import Outcome
+from orchestrator.scheduling.scheduler import Agenda
 from sgg.errors import InputError
-from sgg.trial import Trial
+from sgg.trial.keys import Trial
 from tests.helpers import eicr_search, write_experiment
 
 

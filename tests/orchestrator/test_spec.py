@@ -1,7 +1,7 @@
 import pytest
 
-from orchestrator.plan import Plan
-from orchestrator.spec import load_spec
+from orchestrator.planning.plan import Plan
+from orchestrator.planning.spec import load_spec
 from tests.commands import sgg, sgg_json
 from tests.helpers import ROOT, eicr_search, write_experiment
 

@@ -40,7 +40,9 @@ class Constant(sgg.Objective):
 def without_ray_or_mlflow(monkeypatch):
     monkeypatch.setattr(driver, "Mirroring", Mock())
     monkeypatch.setattr(driver, "connect", lambda *_, **__: nullcontext())
-    monkeypatch.setitem(sys.modules, "orchestrator.tuning", Mock(OnRay=lambda agenda, _: driver.InProcess(agenda)))
+    monkeypatch.setitem(
+        sys.modules, "orchestrator.cluster.executor", Mock(OnRay=lambda agenda, _: driver.InProcess(agenda))
+    )
 
 
 def trained_value(folder, *options, **method):

@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from orchestrator.capacity import Shape
-from orchestrator.cluster import connect
-from orchestrator.worker import Outcome
-from sgg.models import decoders
-from sgg.training.device import Hardware
-from sgg.training.inference import evaluate, predict
-from sgg.training.inputs import Inputs
+from orchestrator.cluster.connect import connect
+from orchestrator.scheduling.capacity import Shape
+from orchestrator.scheduling.jobs import Outcome
+from sgg.inference.predict import evaluate, predict
+from sgg.models.backbones import decoders
+from sgg.runtime.device import Hardware
+from sgg.runtime.distributed import Team
 from sgg.training.loop import Trainer
-from sgg.training.team import Team
+from sgg.trial.data import Inputs
 from tests.helpers import tiny_config
 
 BOTH = {"logit_module": "camodule", "objective": "eicr"}
@@ -77,6 +77,6 @@ def work(out):
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     with connect("auto"):
-        from orchestrator.teams import train_as_team
+        from orchestrator.cluster.multi_worker import train_as_team
 
         train_as_team(lambda: work(out), Shape(1, 0, 2), out / "train")

@@ -11,8 +11,8 @@ from functools import partial
 
 import psutil
 
-from sgg.files import read_record
-from sgg.store import MetricLog
+from sgg.io.files import read_record
+from sgg.trial.outputs import MetricLog
 from tests.commands import sgg_json
 
 SGG = [sys.executable, "-m", "orchestrator"]

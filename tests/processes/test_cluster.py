@@ -10,10 +10,10 @@ from itertools import pairwise
 
 import pytest
 
-from orchestrator.manifest import Manifest
+from orchestrator.scheduling.manifest import Manifest
 from sgg.data.source import Source
-from sgg.files import read_record
-from sgg.training.gpus import gpu_fault, has_gpu
+from sgg.io.files import read_record
+from sgg.runtime.gpus import gpu_fault, has_gpu
 from tests import helpers
 from tests.commands import sgg_json
 from tests.conftest import lacking

@@ -17,8 +17,8 @@ import pytest
 from PIL import Image
 
 from sgg import Model
-from sgg.store import TrialFiles
-from sgg.training.gpus import gpu_fault, has_gpu
+from sgg.runtime.gpus import gpu_fault, has_gpu
+from sgg.trial.outputs import TrialFiles
 from tests.commands import sgg_json
 from tests.conftest import lacking
 from tests.helpers import ROOT, eicr_search, write_experiment

@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from orchestrator.manifest import Manifest
+from orchestrator.scheduling.manifest import Manifest
 from sgg.data.source import Source
 from tests.commands import run_here, sgg_json
 from tests.conftest import lacking

@@ -12,8 +12,8 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from orchestrator import privacy
-from orchestrator.mirror import metric_name
-from sgg.store import MetricLog
+from orchestrator.tracking.runs import metric_name
+from sgg.trial.outputs import MetricLog
 from tests.commands import sgg_json
 from tests.helpers import write_experiment
 from tests.processes.support import command, free_port, mlflow_runs, start, wait_for

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import sgg
-from sgg.files import read_record
-from sgg.plugins import find_code
-from sgg.store import TrialFiles
+from sgg.config.plugins import find_code
+from sgg.io.files import read_record
 from sgg.training.run import run_trial
-from sgg.trial import Trial
+from sgg.trial.keys import Trial
+from sgg.trial.outputs import TrialFiles
 from tests.helpers import example, tiny_config
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Running jobs on Ray, on this machine or on a cluster."""

@@ -1,0 +1,159 @@
+"""An agenda as one Ray Tune run, fed by a searcher that hands out extraction, search points and matrix trials alike.
+
+Import this only within `cluster.connect`, which sets the variables that Ray reads as it loads.
+"""
+
+import os
+import pickle
+import shutil
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from orchestrator.cluster.nodes import check_gpus, check_storage, node_resources
+from orchestrator.cluster.shared_storage import appears
+from orchestrator.display import Progress
+from orchestrator.privacy import redacted
+from orchestrator.scheduling.capacity import Capacity, Shape
+from orchestrator.scheduling.jobs import Ended, Job, Outcome, attempt, prepare_process, release_gpu
+from orchestrator.scheduling.scheduler import Agenda
+from sgg.trial.outputs import TrialFiles
+
+NODES_FRESH_SECONDS = 5
+TOKEN = {"memory": 1}  # for a trial that only starts its workers. If it held a CPU, they might never get one.
+
+
+class OnRay:
+    """`home` is the user's, where Ray runs on this machine alone and its daemons have another."""
+
+    def __init__(self, agenda: Agenda, home: Path | None) -> None:
+        self.agenda, self.home = agenda, home
+        self.capacity = Capacity(node_resources(), agenda.plan.limits.max_concurrent)
+        drafts = agenda.unfinished()
+        if any(self.capacity.shape(draft.resources).gpus for draft in drafts):
+            check_gpus(local=bool(home))
+        for draft in drafts:
+            self.capacity.require(draft.resources, draft.cell)
+        if not home:
+            check_storage(agenda.out, agenda.plan.inputs())
+            if any(d.resources.gpus is None and not self.capacity.shape(d.resources).gpus for d in drafts):
+                print("No node that is up has a GPU, so every trial of this run uses CPUs.", file=sys.stderr)
+
+    def run(self, progress: Progress) -> None:
+        agenda, scratch = self.agenda, self.agenda.out / ".tune"
+        feeder = Feeder(agenda, self.capacity, progress)
+        work = partial(_work, agenda.out, scratch, self.home)
+        reuse = not agenda.has_teams  # Tune keeps an idle process, whose resources a team may be waiting for
+        shutil.rmtree(scratch, ignore_errors=True)
+        tuner = tune.Tuner(
+            tune.with_resources(lambda config: work(config), _request),
+            tune_config=tune.TuneConfig(
+                search_alg=feeder,
+                num_samples=-1,
+                reuse_actors=reuse,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="trials",
+                storage_path=str(scratch),
+                verbose=0,
+                callbacks=[Starts(feeder)],
+                # The agenda retries. Tune would skip admission, and give up on a trial that is lost as it starts.
+                failure_config=tune.FailureConfig(max_failures=0),
+            ),
+        )
+        try:
+            tuner.fit()
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+class _Stateless:
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune snapshots its searcher and callbacks. Ours have nothing to keep: their state is the output folder."""
+        return {}
+
+
+class Feeder(_Stateless, tune.search.Searcher):
+    def __init__(self, agenda: Agenda, capacity: Capacity, progress: Progress) -> None:
+        super().__init__(metric="ended", mode="max")
+        self._agenda, self._capacity, self._progress = agenda, capacity, progress
+        self._jobs: dict[str, Job] = {}
+        self.trials: dict[str, Any] = {}  # Tune's
+        self._surveyed = time.monotonic()
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        self._survey_nodes()
+        if job := self._agenda.take(self._capacity.admit):
+            self._jobs[trial_id] = job
+            # As bytes, which Tune neither copies deeply nor searches for ranges.
+            return {"job": pickle.dumps(job), "shape": pickle.dumps(self._capacity.shape(job.resources))}
+        return self.FINISHED if self._agenda.finished else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        job, trial = self._jobs.pop(trial_id), self.trials.pop(trial_id, None)
+        outcome = _outcome_of_error(trial) if error else pickle.loads(result["outcome"])
+        if outcome.kind == "done":
+            appears(job.result)
+        elif outcome.kind == "pruned":
+            appears(TrialFiles(self._agenda.out, job.claim, job.task.key).log.path)
+        self._progress.finish(job, outcome)
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def _survey_nodes(self) -> None:
+        if time.monotonic() - self._surveyed > NODES_FRESH_SECONDS:
+            self._surveyed, nodes = time.monotonic(), node_resources()
+            if len(nodes) != len(self._capacity.nodes):
+                self._progress.note(f"Nodes in the cluster: {len(nodes)}. A trial that no longer fits waits for more.")
+            self._capacity.nodes = nodes
+
+
+class Starts(_Stateless, tune.Callback):
+    """Tells the searcher of Tune's own record of each trial, which has the cause of a loss."""
+
+    def __init__(self, feeder: Feeder) -> None:
+        self._feeder = feeder
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._feeder.trials[trial.trial_id] = trial
+
+
+def _outcome_of_error(trial: Any) -> Outcome:
+    """A job that did not end its process itself is lost. Its workers may also have failed to reach each other."""
+    if not (trial and trial.error_file):
+        return Outcome("lost", "It never started.")
+    error = pickle.loads(Path(trial.pickled_error_file).read_bytes()) if trial.pickled_error_file else None
+    if isinstance(cause := getattr(error, "cause", None), Ended):
+        return cause.args[0]
+    return Outcome("lost", f"{redacted(Path(trial.error_file).read_text().strip().splitlines()[-1]):.400}")
+
+
+def _request(config: dict[str, bytes]) -> Any:
+    shape: Shape = pickle.loads(config["shape"])
+    return tune.PlacementGroupFactory([TOKEN if shape.workers > 1 else {"CPU": shape.cpus, "GPU": shape.gpus}])
+
+
+def _work(out: Path, scratch: Path, home: Path | None, config: dict[str, bytes]) -> dict[str, Any]:
+    shape: Shape = pickle.loads(config["shape"])
+
+    def work() -> Outcome:
+        if home:
+            os.environ["HOME"] = str(home)
+        prepare_process(gpu=shape.gpus > 0)
+        return attempt(pickle.loads(config["job"]), out, gpu=shape.gpus > 0)
+
+    if shape.workers > 1:
+        from orchestrator.cluster.multi_worker import train_as_team
+
+        outcome = train_as_team(work, shape, scratch)
+    else:
+        outcome = work()
+        if shape.gpus and not release_gpu(pickle.loads(config["job"])):
+            raise Ended(outcome)
+    return {"ended": 1, "outcome": pickle.dumps(outcome)}

@@ -1,0 +1,1 @@
+"""Which job runs next, with Optuna's searches. Nothing here needs Ray."""

@@ -1,0 +1,1 @@
+"""Copying an output folder into MLflow."""

@@ -1,0 +1,1 @@
+"""A trial's settings, and where their values come from."""

@@ -1,0 +1,1 @@
+"""Finding mistakes in a user's data."""

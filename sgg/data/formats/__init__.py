@@ -1,0 +1,1 @@
+"""One loader for each dataset format. `sgg.data.source.FORMATS` lists them."""

@@ -1,0 +1,71 @@
+"""The image files of a split: whether all are there and can be used, and a fingerprint of their content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from sgg.data.image_io import flaws, open_image
+from sgg.data.source import Source
+from sgg.errors import InputError, first_of, some
+from sgg.io.files import Watch, digest, fingerprint
+
+WRONG_SIZES = 0.01  # the share of a published split that may have them
+CORRECT_SIZES = "Correct the stated size, or use the image that was annotated."
+VG_SIZES = "Use the image_data.json of Scene-Graph-Benchmark.pytorch: Visual Genome's own has wrong sizes."
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A split's images as they were at one moment."""
+
+    paths: dict[str, str]  # by name
+    absent: list[Path]
+    fingerprint: str | None  # if none is absent
+    upright: bool
+    watch: Watch
+
+    def image(self, name: str, stated: Sequence[float]) -> Image.Image:
+        """It is the image that the fingerprint stands for, or else the run halts."""
+        try:
+            return open_image(self.paths[name], upright=self.upright, stated=stated)
+        finally:
+            self.watch.require_unchanged(self.paths[name])
+
+
+# A command surveys a split once: a plan asks for each of its trials, and a split may have 100,000 images.
+_surveys: dict[tuple[Source, str, str], Survey] = {}
+
+
+def survey(source: Source, split: str) -> Survey:
+    """Only the annotated images count, so other files in their folders change nothing."""
+    if (key := (source, source.fingerprint(), split)) not in _surveys:
+        dataset = source.load()
+        names = dataset.splits[split].names
+        paths = {name: path for name, path in zip(names, dataset.find_images(split, names), strict=True) if path}
+        absent = [dataset.image_folders[split][-1] / name for name in names if name not in paths]
+        watch = Watch(paths.values())
+        content = None if absent else digest([fingerprint(*paths.values()), dataset.upright])
+        _surveys[key] = Survey(paths, absent, content, dataset.upright, watch)
+    return _surveys[key]
+
+
+def forget_surveys() -> None:
+    """For a process that lives on, in which the user may have changed an image since the last command."""
+    _surveys.clear()
+
+
+def require_images(source: Source, split: str) -> list[str]:
+    """Refuse a split with an image that is absent or cannot be used, and give notices about lesser flaws."""
+    if absent := survey(source, split).absent:
+        raise InputError(f"These images are missing: {some(absent)}.")
+    dataset = source.load()
+    found, scenes = flaws(dataset, split), dataset.splits[split]
+    if found.unreadable:
+        raise InputError(first_of(found.unreadable))
+    # The published datasets have a few wrong sizes, and everyone's scores include those images.
+    if len(found.misshapen) > (len(scenes) * WRONG_SIZES if dataset.published else 0):
+        is_vg = dataset.published and source.format == "vg150"
+        raise InputError(f"{first_of(found.misshapen)} {VG_SIZES if is_vg else CORRECT_SIZES}")
+    return [first_of(found.misshapen)] if found.misshapen else []

@@ -1,1 +1,0 @@
-"""What a relation model sees of each object and each pair."""

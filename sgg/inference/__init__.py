@@ -1,0 +1,1 @@
+"""Using a trained model, on a dataset or on any photograph."""

@@ -1,0 +1,1 @@
+"""Motifs, VCTree and Transformer, which give each object a context."""

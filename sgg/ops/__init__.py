@@ -1,0 +1,1 @@
+"""Arithmetic on boxes and on rows that are grouped by image."""

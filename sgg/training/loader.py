@@ -1,0 +1,47 @@
+"""What each step trains on, and loading ahead of the device."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg.config.trial import TrialConfig
+from sgg.data.batch import Batch
+from sgg.data.sampling import Dice, Limits, images_at, sample_detected, sample_given
+from sgg.errors import InputError
+from sgg.runtime.device import Hardware
+from sgg.trial.cache_specs import flips
+from sgg.vision.batch_source import Views
+
+
+class Lesson(NamedTuple):
+    """A worker's part of a step, on the host."""
+
+    batch: Batch
+    sample: list[Tensor]  # the fields of a `Sample`
+    idle: bool  # it has no image, and goes through the motions on another's, since the others wait for its gradients
+
+
+class Feed:
+    def __init__(self, config: TrialConfig, views: Views, hardware: Hardware) -> None:
+        self._config, self._views, self._hardware = config, views, hardware
+        self._flips = flips(config)
+        self._trainable = np.flatnonzero(views.counts > 1)
+        if not len(self._trainable):
+            raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
+
+    def lesson(self, step: int) -> Lesson:
+        config, settings = self._config, self._config.train
+        everyones = images_at(step, settings.batch_size, len(self._trainable), config.seed)
+        own = self._hardware.team.share(everyones)
+        chosen = own if len(own) else everyones[:1]
+        dice, limits = Dice(config.seed, step, chosen), Limits(settings.pairs_per_image, settings.positives_per_image)
+        flipped = self._flips and dice.flips()
+        batch, truth = self._views.batch(self._trainable[chosen], flipped)
+        if config.mode == "sgdet" and batch.targets is not None:
+            sample = sample_detected(truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), dice, limits)
+        else:
+            sample = sample_given(truth, dice, limits)
+        staged = self._hardware.staged
+        return Lesson(batch.map(staged), [staged(torch.from_numpy(each)) for each in sample], idle=not len(own))

@@ -1,0 +1,74 @@
+"""Everything that a trial reads, loaded and checked against its settings. This imports no torch."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sgg.config.trial import TrialConfig
+from sgg.data.scenes import Dataset
+from sgg.data.statistics import BAYES_TABLE, BIAS_TABLE, Statistics, require_table
+from sgg.data.word_vectors import OWN_VECTORS, class_vectors, unknown_notice
+from sgg.errors import InputError
+from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
+from sgg.trial.inputs import usual_zero_shot_file, word_vectors_file
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    counts: Statistics
+    word_vectors: np.ndarray | None
+    zero_shot: dict[str, np.ndarray]  # for each split that the trial scores
+
+    @classmethod
+    def load(cls, config: TrialConfig) -> Self:
+        dataset = config.source.load()
+        if not (dataset.train.usable().box_counts > 1).any() or not len(dataset.val):
+            raise InputError(f"{config.data} has too few training images with two usable boxes and a relation.")
+        sizes = len(dataset.classes) - 1, len(dataset.predicates) - 1
+        if config.model.frequency_bias != "none":
+            require_table(*sizes, *BIAS_TABLE)
+        if config.decision == "bayes":
+            require_table(*sizes, *BAYES_TABLE)
+        zero_shot = zero_shot_masks(config)
+        counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
+        inputs = cls(dataset, counts, _word_vectors(config, dataset), zero_shot)
+        inputs.require(config.select_by, "train.select_by")
+        return inputs
+
+    def notices(self) -> list[str]:
+        if self.word_vectors is None:
+            return ["no word vectors, so label embeddings start at random."]
+        return list(filter(None, [unknown_notice(self.word_vectors, self.dataset.classes)]))
+
+    def require(self, metric: str, key: str) -> None:
+        """Refuse to choose by a metric that validation cannot give."""
+        if "zR" in metric and not self.zero_shot["val"].any():
+            raise InputError(f"{key} is {metric}, but the validation split has no zero-shot relation.")
+
+
+def zero_shot_masks(config: TrialConfig) -> dict[str, np.ndarray]:
+    """For each split that the trial scores. A list in the dataset's folder, which testing needs, is checked too."""
+    dataset, splits = config.source.load(), config.scored_splits
+    if "test" in splits and not splits["test"] and (usual := usual_zero_shot_file(config)):
+        read_triplets(usual, dataset)
+    return {split: zero_shot_mask(dataset, dataset.splits[split], splits[split]) for split in splits}
+
+
+def _word_vectors(config: TrialConfig, dataset: Dataset) -> np.ndarray | None:
+    path = word_vectors_file(config)
+    if path is None:
+        if config.logit_module == "camodule" and config.camodule.rules:
+            raise InputError(
+                "CAModule's Rules 1 and 2 need word vectors. Set word_vectors to a GloVe file or to glove.6B.200d, "
+                f"put one named {OWN_VECTORS} in the dataset's folder, or set camodule.rules to false."
+            )
+        return None
+    vectors = class_vectors(path, dataset.classes, config.model.embedding)
+    if config.model.embedding not in (None, vectors.shape[1]):
+        raise InputError(
+            f"model.embedding is {config.model.embedding}, but {path} has {vectors.shape[1]} dimensions. "
+            "Leave model.embedding out to follow the file."
+        )
+    return vectors

@@ -1,0 +1,66 @@
+"""A trial's keys: hashes of its settings together with the content of the files that it reads."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from sgg import CORE_VERSION
+from sgg.config.trial import TrialConfig
+from sgg.data.image_index import survey
+from sgg.errors import DataChanged
+from sgg.io.files import digest, fingerprint
+from sgg.trial.cache_specs import flips
+from sgg.trial.inputs import (
+    vision_of,
+    word_vectors_file,
+    zero_shot_files,
+)
+from sgg.vision import feature_cache
+
+
+@dataclass(frozen=True)
+class Trial:
+    config: TrialConfig
+    inputs: dict[str, str | None]  # fingerprints of what training reads
+    test_inputs: list[str | None]  # and of what only testing does
+    rule_inputs: str | None = None  # and of what a user's decision rule does
+    rerun: int = 0  # how often its run was asked for again
+
+    @classmethod
+    def of(cls, config: TrialConfig) -> Self:
+        vectors, source = word_vectors_file(config), config.source
+        inputs = {"data": source.fingerprint(), "word_vectors": fingerprint(vectors) if vectors else None}
+        test_inputs: list[str | None] = [fingerprint(path) for path in zero_shot_files(config)]
+        if config.features != "none":
+            inputs["images"] = digest(
+                [feature_cache.VERSION, *(survey(source, split).fingerprint for split in ("train", "val"))]
+            )
+            inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
+            test_inputs += [survey(source, "test").fingerprint] if config.evaluation.test else []
+            config = config.model_copy(update={"vision": config.vision.model_copy(update={"flip": flips(config)})})
+        if files := config.own_files("backbone", "logit_module", "objective"):
+            inputs["own_files"] = fingerprint(*files)
+        return cls(
+            config, inputs, test_inputs, fingerprint(*files) if (files := config.own_files("decision")) else None
+        )
+
+    def check_unchanged(self) -> None:
+        if replace(Trial.of(self.config), rerun=self.rerun) != self:
+            raise DataChanged
+
+    def under_plain_rule(self) -> Self:
+        """The trial that scores the same weights in the same way, without its decision rule."""
+        return replace(self, config=self.config.model_copy(update={"decision": "plain"}).of_trial(), rule_inputs=None)
+
+    @cached_property
+    def run_key(self) -> str:
+        """Names the training run: all that decides the weights. Trials that share it train once."""
+        return digest([CORE_VERSION, self.config.used(), self.inputs, self.rerun])
+
+    @cached_property
+    def key(self) -> str:
+        """Names the result: the run, its decision rule, and how it is evaluated."""
+        evaluation = self.config.evaluation.model_dump(include={"test", "open_images"}) | self.config.deciding()
+        evaluation |= {"predictions": True} if self.config.predictions else {}
+        listed = bool(self.config.scored_splits.get("test"))
+        return digest([self.run_key, evaluation, listed, self.test_inputs, self.rule_inputs])
