@@ -69,7 +69,7 @@ def _truth(mode: str) -> Scenes:
 def _predictions(truth: Scenes, mode: str) -> Iterator[tuple[np.ndarray, ...]]:
     """The fields of `Predictions`, in batches of the size that inference makes. Detections include the true boxes."""
     random, size = np.random.default_rng(1), TEST_OBJECTS if mode == "predcls" else DETECTIONS
-    for images in ragged.runs(batch_cost(np.full(len(truth), size**2), PREDICATES - 1), PROBABILITIES_AT_ONCE):
+    for images in ragged.chunks(batch_cost(np.full(len(truth), size**2), PREDICATES - 1), PROBABILITIES_AT_ONCE):
         counts, true = np.full(len(images), size), truth.take(images)
         boxes, labels = random_boxes(random, counts.sum()), random.integers(1, CLASSES, counts.sum())
         given = ragged.slots(counts) < TEST_OBJECTS

@@ -19,8 +19,8 @@ from sgg.inference.predict import evaluate
 from sgg.runtime.device import Hardware, cpu_threads
 from sgg.runtime.gpus import has_gpu
 from sgg.training.loop import Trainer
-from sgg.trial.cache_specs import view_set
-from sgg.trial.data import Inputs
+from sgg.trial.cache_specs import cache_spec
+from sgg.trial.data import TrialData
 from sgg.vision.extract import extract
 
 WARM_UP, STEPS = 10, 20
@@ -35,7 +35,7 @@ def milliseconds(action: Callable[[], object], images: int) -> float:
 
 def trial(world: World, hardware: Hardware, features: str, mode: str, backbone: str) -> str:
     config = world.config(backbone, mode, features)
-    trainer = Trainer(config, Inputs.load(config), hardware, world.out)
+    trainer = Trainer(config, TrialData.load(config), hardware, world.out)
     truth = trainer.inputs.dataset.val
     unseen = np.zeros(len(truth.relations), bool)
     test = partial(evaluate, trainer.model, trainer.validation, truth, unseen, config.evaluation, hardware)
@@ -46,7 +46,7 @@ def trial(world: World, hardware: Hardware, features: str, mode: str, backbone: 
 
 
 def extraction(world: World, hardware: Hardware, mode: str) -> str:
-    views = view_set(world.config("transformer", mode, "cached"), "val")
+    views = cache_spec(world.config("transformer", mode, "cached"), "val")
     assert views
     [shard] = views.shards
     warm_up, timed = (partial(extract, shard, world.out / name, hardware.device) for name in ("warm-up", "timed"))

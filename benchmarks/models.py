@@ -17,21 +17,21 @@ from sgg.config.trial import TrialConfig
 from sgg.inference.predict import evaluate
 from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
-from sgg.trial.cache_specs import view_set
-from sgg.trial.data import Inputs
+from sgg.trial.cache_specs import cache_spec
+from sgg.trial.data import TrialData
 from sgg.vision.extract import extract
-from sgg.vision.extractor import FeatureMaps, Stack
+from sgg.vision.extractor import FeatureMaps, ImageStack
 from sgg.vision.faster_rcnn import STRIDES, FasterRCNN
 
 CPU = Hardware(torch.device("cpu"))
 
 
 def trainer(world: World, config: TrialConfig) -> Trainer:
-    return Trainer(config, Inputs.load(config), CPU, world.out)
+    return Trainer(config, TrialData.load(config), CPU, world.out)
 
 
 def step(subject: Trainer) -> None:
-    subject.train_until(subject.progress.step + 1)
+    subject.train_until(subject.state.step + 1)
 
 
 def training(world: World, backbone: str, features: str) -> float:
@@ -60,7 +60,7 @@ def sgdet_test(world: World, backbone: str, features: str, *, every_pair: bool =
 
 def extraction(world: World, mode: str) -> float:
     """The frozen ResNeXt-101-FPN on test images, from their files to a shard of the cache."""
-    views = view_set(world.config("transformer", mode, "cached"), "test")
+    views = cache_spec(world.config("transformer", mode, "cached"), "test")
     assert views
     [shard], elsewhere = views.shards, world.out / "timed"
 
@@ -79,7 +79,7 @@ def _without_backbone() -> Iterator[None]:
     def levels(images: int, height: int, width: int) -> list[Tensor]:
         return [torch.randn(images, height // s, width // s, CHANNELS).permute(0, 3, 1, 2) for s in STRIDES]
 
-    def maps(_: Any, inputs: Tensor, stack: Stack) -> FeatureMaps:
+    def maps(_: Any, inputs: Tensor, stack: ImageStack) -> FeatureMaps:
         return FeatureMaps(levels(len(inputs), *inputs.shape[2:]), [(s, s) for s in STRIDES], stack, aligned=False)
 
     with patch.object(FasterRCNN, "maps", maps):

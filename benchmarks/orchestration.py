@@ -37,7 +37,7 @@ def measure(folder: Path, rounds: int) -> dict[str, float]:
     path.write_text(
         json.dumps(EXPERIMENT | {"matrix": {"backbone": "transformer", "seed": list(range(rounds * cores))}})
     )
-    configs = [draft.config for draft in Plan(load_spec(path)).drafts]
+    configs = [template.config for template in Plan(load_spec(path)).templates]
     configs[0].source.load()
     started = time.perf_counter()
     with ProcessPoolExecutor(cores, get_context("spawn")) as pool:

@@ -16,7 +16,7 @@ import numpy as np
 
 from sgg.config.presets import on_recipe
 from sgg.config.trial import TrialConfig
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from sgg.utils.dotted_keys import nest
 
 SMALL = {"hidden": 32, "pair": 64, "heads": 4, "feed_forward": 64, "object_layers": 1, "edge_layers": 1}
@@ -35,7 +35,7 @@ def write(root: Path, images: int) -> None:
 def load(config: TrialConfig) -> float:
     """A trial's annotations and all its statistics."""
     started = time.perf_counter()
-    counts = Inputs.load(config).counts
+    counts = TrialData.load(config).counts
     _ = counts.summary().pairs, counts.frequency_bias
     return time.perf_counter() - started
 
@@ -43,11 +43,14 @@ def load(config: TrialConfig) -> float:
 def test(config: TrialConfig) -> float:
     from sgg.inference.predict import evaluate
     from sgg.runtime.device import Hardware, cpu_threads
-    from sgg.trial.batch_sources import open_views
+    from sgg.trial.batch_sources import open_batch_source
     from sgg.trial.build import build_model
 
-    inputs, hardware = Inputs.load(config), Hardware.choose(False, "float32")
-    model, views = build_model(config, inputs.counts, None), open_views(config, "test", Path(), hardware.device, None)
+    inputs, hardware = TrialData.load(config), Hardware.choose(False, "float32")
+    model, views = (
+        build_model(config, inputs.counts, None),
+        open_batch_source(config, "test", Path(), hardware.device, None),
+    )
     started = time.perf_counter()
     with cpu_threads(1):
         evaluate(model, views, inputs.dataset.test, inputs.zero_shot["test"], config.evaluation, hardware)

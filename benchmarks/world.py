@@ -17,7 +17,7 @@ from sgg.data.scenes import BACKGROUND, Scene, Scenes
 from sgg.data.transforms import in_frame
 from sgg.io.tensor_files import save_tensors
 from sgg.ops import ragged
-from sgg.trial.cache_specs import view_sets
+from sgg.trial.cache_specs import cache_specs
 from sgg.utils.dotted_keys import nest
 from sgg.vision.faster_rcnn import FasterRCNN
 
@@ -77,7 +77,7 @@ class World:
         axes = {"data": f"coco:{self.data}", "backbone": backbone, "mode": mode, "seed": 0, "features": features}
         given = {"vision.detector": self.detector, "train.batch_size": BATCH, "camodule.rules": False}
         config = TrialConfig.parse(nest(on_recipe(axes | given | changes)))
-        for shard in (shard for views in view_sets(config) for shard in views.shards):
+        for shard in (shard for views in cache_specs(config) for shard in views.shards):
             if not shard.file(self.out).exists():
                 views = shard.views
                 truth = views.dataset.splits[views.split].take(np.arange(shard.start, shard.stop))

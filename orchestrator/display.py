@@ -12,7 +12,7 @@ from rich.text import Text
 
 from orchestrator.report.listing import latest
 from orchestrator.scheduling.jobs import Job, Outcome
-from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.scheduling.scheduler import Scheduler
 from sgg.io.files import read_record
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
@@ -20,11 +20,11 @@ from sgg.trial.outputs import TrialFiles
 MOST_SHOWN = 8
 
 
-class Progress:
+class ProgressDisplay:
     """Hand ended jobs back through `finish`. It writes to standard error."""
 
-    def __init__(self, agenda: Agenda) -> None:
-        self.agenda, self._ended, self._started = agenda, 0, time.monotonic()
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self._ended, self._started = scheduler, 0, time.monotonic()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, get_renderable=self._view, refresh_per_second=1, transient=True)
 
@@ -37,16 +37,16 @@ class Progress:
         self._live.stop()
 
     def finish(self, job: Job, outcome: Outcome) -> None:
-        if outcome.kind == "lost" and self.agenda.retry(job):
+        if outcome.kind == "lost" and self.scheduler.retry(job):
             self.note(f"{job.label}: lost its process, and starts again. {outcome.error}")
             return
-        self.agenda.finish(job, outcome)
+        self.scheduler.finish(job, outcome)
         self._ended += 1
         for notice in outcome.notices:
             self.note(f"{job.label}: {notice}")
         if outcome.kind == "pruned":
             ending = Text("pruned")
-        elif error := outcome.error if outcome.kind == "halted" else self.agenda.errors.get(job.id):
+        elif error := outcome.error if outcome.kind == "halted" else self.scheduler.errors.get(job.id):
             ending = Text(f"failed: {error}", "red")
         elif not isinstance(job.task, Trial):
             ending = Text("done")
@@ -60,15 +60,17 @@ class Progress:
 
     def _count(self) -> str:
         elapsed = timedelta(seconds=round(time.monotonic() - self._started))
-        return f"[{self._ended}/{self._ended + self.agenda.remaining}, {elapsed}]"
+        return f"[{self._ended}/{self._ended + self.scheduler.remaining}, {elapsed}]"
 
     def _latest(self, job: Job) -> str:
         return (
-            latest(TrialFiles(self.agenda.out, job.claim, job.task.key)) if isinstance(job.task, Trial) else "running"
+            latest(TrialFiles(self.scheduler.out, job.claim, job.task.key))
+            if isinstance(job.task, Trial)
+            else "running"
         )
 
     def _view(self) -> Group:
-        running = list(self.agenda.running.values())
+        running = list(self.scheduler.running.values())
         lines = [Text.assemble(f"{job.label}\n", (f"  {self._latest(job)}", "cyan")) for job in running[:MOST_SHOWN]]
-        bar = ProgressBar(self._ended + self.agenda.remaining, self._ended, width=60)
+        bar = ProgressBar(self._ended + self.scheduler.remaining, self._ended, width=60)
         return Group(Text(f"\n{self._count()} {len(running)} running", "bold"), *lines, bar)

@@ -12,81 +12,86 @@ from typing import NoReturn, Protocol
 from filelock import Timeout
 
 from orchestrator.cluster.connect import connect, in_ray_job
-from orchestrator.display import Progress
+from orchestrator.display import ProgressDisplay
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.preflight import preflight
 from orchestrator.report.folder import write_report
 from orchestrator.scheduling.jobs import attempt, prepare_process
 from orchestrator.scheduling.manifest import Manifest, driver_lock
 from orchestrator.scheduling.model_names import name_models
-from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.scheduling.scheduler import Scheduler
 from orchestrator.tracking.writer import Mirroring
-from sgg.errors import InputError, Terminated, disk_is_full, some
+from sgg.errors import InputError, Terminated, abridged, disk_is_full
 
 
 class Executor(Protocol):
-    def run(self, progress: Progress) -> None:
-        """Take jobs until the agenda is finished, and hand each back through `progress`."""
+    def run(self, progress: ProgressDisplay) -> None:
+        """Take jobs until the scheduler is finished, and hand each back through `progress`."""
 
 
 class InProcess:
     """One trial after another, without Ray. One worker takes the whole batch."""
 
-    def __init__(self, agenda: Agenda) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         from sgg.runtime.gpus import has_gpu, require_gpu
 
-        asked = {draft.resources.gpus for draft in agenda.unfinished()}
-        self.agenda, self.gpu = agenda, any(asked) or (None in asked and has_gpu())
+        asked = {template.resources.gpus for template in scheduler.unfinished()}
+        self.scheduler, self.gpu = scheduler, any(asked) or (None in asked and has_gpu())
         prepare_process(gpu=self.gpu)
         if self.gpu:
             require_gpu()
 
-    def run(self, progress: Progress) -> None:
-        while job := self.agenda.take():
-            progress.finish(job, attempt(job, self.agenda.out, gpu=self.gpu and job.resources.gpus != 0))
+    def run(self, progress: ProgressDisplay) -> None:
+        while job := self.scheduler.take():
+            progress.finish(job, attempt(job, self.scheduler.out, gpu=self.gpu and job.resources.gpus != 0))
 
 
-def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Agenda:
+def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Scheduler:
     @contextmanager
-    def on_ray(agenda: Agenda) -> Iterator[Executor]:
-        with connect(address, dashboard=agenda.has_teams) as home:  # Train needs it to free a lost team's resources
+    def on_ray(scheduler: Scheduler) -> Iterator[Executor]:
+        with connect(
+            address, dashboard=scheduler.has_multi_worker_jobs
+        ) as home:  # Train needs it to free lost workers' resources
             from orchestrator.cluster.executor import OnRay
 
-            yield OnRay(agenda, home)
+            yield OnRay(scheduler, home)
 
     return _drive(plan, out, on_ray, takes_names=True)
 
 
-def run_in_process(plan: Plan, out: Path) -> Agenda:
-    return _drive(plan, out, lambda agenda: nullcontext(InProcess(agenda)), takes_names=False)
+def run_in_process(plan: Plan, out: Path) -> Scheduler:
+    return _drive(plan, out, lambda scheduler: nullcontext(InProcess(scheduler)), takes_names=False)
 
 
 def _drive(
-    plan: Plan, out: Path, start_executor: Callable[[Agenda], AbstractContextManager[Executor]], *, takes_names: bool
-) -> Agenda:
-    """With `takes_names`, its models replace earlier ones under models/. A lone trial is only a try, so it does not."""
+    plan: Plan, out: Path, start_executor: Callable[[Scheduler], AbstractContextManager[Executor]], *, takes_names: bool
+) -> Scheduler:
+    """Run what is left of a plan.
+
+    With `takes_names`, its models replace earlier ones under models/. A lone trial is only a try, so it does not.
+    """
     if missing := plan.missing():
         raise InputError("\n  ".join(["These files are missing:", *missing]))
     out = out.expanduser().resolve()
     if in_ray_job() and "working_dir_files" in out.parts:
         raise InputError("Ray deletes a job's working directory. Give --out an absolute path on shared storage.")
-    if not Agenda(plan, out).finished:
+    if not Scheduler(plan, out).finished:
         for notice in (*plan.notices(), *preflight(plan)):
             print(notice, file=sys.stderr)
     with _hearing_sigterm(), _sole_driver(out), ExitStack() as outer, ExitStack() as inner:
-        agenda = Agenda(plan, out)
+        scheduler = Scheduler(plan, out)
         mirroring = outer.enter_context(closing(Mirroring(out, plan.name)))  # outlasts the trials, to record their end
-        executor = None if agenda.finished else inner.enter_context(start_executor(agenda))
-        if set_aside := agenda.start():
+        executor = None if scheduler.finished else inner.enter_context(start_executor(scheduler))
+        if set_aside := scheduler.start():
             print(
-                f"Now left out of the report, as the experiment no longer asks for them: {some(set_aside)}. "
+                f"Now left out of the report, as the experiment no longer asks for them: {abridged(set_aside)}. "
                 "Their files stay, and the command that made them lists them again.",
                 file=sys.stderr,
             )
         mirroring.begin()
         try:
             if executor:
-                with Progress(agenda) as progress:
+                with ProgressDisplay(scheduler) as progress:
                     executor.run(progress)
         finally:
             manifest = Manifest.open(out, plan.name)
@@ -95,7 +100,7 @@ def _drive(
         with suppress(OSError):  # the command says so, when it tries again to print it
             write_report(manifest, out)
         mirroring.end()
-    return agenda
+    return scheduler
 
 
 @contextmanager

@@ -13,13 +13,13 @@ PLACE = "model"  # among a run's artifacts
 
 
 def model_files(folder: Path) -> dict[str, Path]:
-    """By their names as artifacts. None unless the folder stands alone."""
+    """A model's files, by their names as artifacts. None unless the folder stands alone."""
     present = [name for name in (CONFIG, WEIGHTS, STATISTICS) if (folder / name).exists()]
     return {f"{PLACE}/data/{name}": folder / name for name in present} if WEIGHTS in present else {}
 
 
 def descriptions() -> dict[str, str]:
-    """The text files that make those an MLflow model."""
+    """The text files that make a model's files an MLflow model."""
     flavour = f"flavors:\n  python_function:\n    loader_module: {__name__}\n    data: data\n"
     requirements = f"sgg-orchestrator=={version('sgg-orchestrator')}\n"
     return {f"{PLACE}/requirements.txt": requirements, f"{PLACE}/MLmodel": flavour}

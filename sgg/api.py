@@ -10,11 +10,11 @@ from sgg.config.plugins import find_code
 from sgg.config.presets import METHODS
 from sgg.config.resolve import resolve
 from sgg.config.trial import Mode, TrialConfig
-from sgg.data.image_index import forget_surveys
+from sgg.data.image_index import forget_image_indexes
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
-from sgg.data.statistics import Counts, Statistics
-from sgg.data.word_vectors import class_vectors, located, unknown_notice
+from sgg.data.statistics import Counts, TrainStatistics
+from sgg.data.word_vectors import class_vectors, locate, unknown_notice
 from sgg.errors import InputError, writing_to
 from sgg.metrics.prediction_file import score_file
 from sgg.trial.outputs import TrialFiles, training_triplets
@@ -32,16 +32,16 @@ class Result(NamedTuple):
 
 
 def load_dataset(name: str) -> Dataset:
-    """By FORMAT:PATH."""
+    """Load the dataset that FORMAT:PATH names."""
     return Source.parse(name).load()
 
 
 def training_counts(dataset: Dataset, word_vectors: Path | str | None = None) -> Counts:
     """What CAModule, EICR and Bayes are made from. `word_vectors` is a file, its zip, or a name to download."""
-    vectors = class_vectors(located(Path(word_vectors)), dataset.classes) if word_vectors else None
+    vectors = class_vectors(locate(Path(word_vectors)), dataset.classes) if word_vectors else None
     if vectors is not None and (notice := unknown_notice(vectors, dataset.classes)):
         log.warning(notice)
-    return Statistics(dataset.train, len(dataset.classes), len(dataset.predicates)).summary(vectors)
+    return TrainStatistics(dataset.train, len(dataset.classes), len(dataset.predicates)).summary(vectors)
 
 
 def train(
@@ -64,7 +64,7 @@ def train(
     from sgg.runtime.gpus import has_gpu, require_gpu
     from sgg.training.run import run_trial
     from sgg.trial.build import check_own_parts
-    from sgg.trial.data import Inputs
+    from sgg.trial.data import TrialData
     from sgg.trial.inputs import check_images
     from sgg.trial.keys import Trial
     from sgg.trial.reruns import Reruns
@@ -78,14 +78,14 @@ def train(
     axes["data"] = str(source if source.format == "toy" else Source(source.format, str(source.root.resolve())))
     for name in given.keys() & {*axes, "method", "code"}:
         raise InputError(f"{name} is not among the settings. Give it to train() itself.")
-    given |= {key: located(Path(given[key]), fetch=False) for key in TrialConfig.PATHS if given.get(key)}
+    given |= {key: locate(Path(given[key]), fetch=False) for key in TrialConfig.PATHS if given.get(key)}
     for key in given.keys() & METHODS[method].keys():
         if str(given[key]).lower() != METHODS[method][key]:
             log.warning(f"{key} is {METHODS[method][key]}, since the method {method} sets that, as in an experiment.")
     find = partial(find_code, folders=[Path.cwd()])
     config = TrialConfig.parse(nest(resolve(shared=given, method=METHODS[method], later={}, axes=axes, find=find)))
-    forget_surveys()
-    for notice in Inputs.load(config).notices() + check_images(config):
+    forget_image_indexes()
+    for notice in TrialData.load(config).notices() + check_images(config):
         log.warning(notice)
     out = Path(out).expanduser().resolve()
     reruns = Reruns(out, again=rerun)

@@ -23,19 +23,22 @@ class GpuUnusable(InputError):
 
 
 class OutOfMemory(Exception):
-    """The message names the settings to lower."""
+    """Memory ran out. The message names the settings to lower."""
 
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which ends a run as Ctrl-C does."""
 
 
-class GivenUp(Exception):
+class TrialPruned(Exception):
     """A training run was stopped early, as its caller asked."""
 
 
 def disk_is_full(error: BaseException) -> bool:
-    """By its text, since safetensors and Ray wrap the system's error in their own."""
+    """Whether an error means a full disk.
+
+    Its text decides, since safetensors and Ray wrap the system's error in their own.
+    """
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
@@ -56,7 +59,7 @@ def nearest(word: object, valid: Iterable[str]) -> str:
     return f"Did you mean '{closest[0]}'?" if closest else "There are none to choose from."
 
 
-def some(items: Iterable[object], most: int = 3) -> str:
+def abridged(items: Iterable[object], most: int = 3) -> str:
     """The first few items, and how many more there are."""
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

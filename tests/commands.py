@@ -10,7 +10,7 @@ from orchestrator.planning.spec import load_spec
 from orchestrator.report.listing import rows
 from orchestrator.scheduling.jobs import attempt
 from orchestrator.scheduling.manifest import Manifest
-from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.scheduling.scheduler import Scheduler
 
 
 def sgg(*arguments):
@@ -20,11 +20,11 @@ def sgg(*arguments):
 
 def run_here(experiment, out, *changes):
     """Every trial of an experiment, in this process and without MLflow. Gives the report's rows by method and seed."""
-    agenda = Agenda(Plan(load_spec(experiment, changes)), out)
-    agenda.start()
-    while job := agenda.take():
-        agenda.finish(job, attempt(job, out, gpu=False))
-    return {(row["method"], row["seed"]): row for row in rows(Manifest.open(out, agenda.plan.name), out)}
+    scheduler = Scheduler(Plan(load_spec(experiment, changes)), out)
+    scheduler.start()
+    while job := scheduler.take():
+        scheduler.finish(job, attempt(job, out, gpu=False))
+    return {(row["method"], row["seed"]): row for row in rows(Manifest.open(out, scheduler.plan.name), out)}
 
 
 def sgg_json(*arguments):

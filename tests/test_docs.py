@@ -9,7 +9,7 @@ import yaml
 
 from orchestrator import driver
 from orchestrator.cli import app
-from orchestrator.planning.config import Limits
+from orchestrator.planning.config import ResourceLimits
 from orchestrator.planning.spec import SETTING_KEYS
 from sgg.data.formats import coco
 from tests.commands import run_here, sgg, sgg_json
@@ -36,7 +36,7 @@ def test_every_setting_is_documented():
     page = "".join(
         (ROOT / "docs" / name).read_text() for name in ("experiments.md", "features.md", "cluster.md", "extending.md")
     )
-    keys = [*SETTING_KEYS, *(f"resources.{name}" for name in Limits.model_fields)]
+    keys = [*SETTING_KEYS, *(f"resources.{name}" for name in ResourceLimits.model_fields)]
     assert [key for key in keys if f"`{key}`" not in page] == []
 
 

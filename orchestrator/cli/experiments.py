@@ -13,7 +13,7 @@ from sgg.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.planning.plan import Plan
-    from orchestrator.scheduling.scheduler import Agenda
+    from orchestrator.scheduling.scheduler import Scheduler
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -108,7 +108,7 @@ def trial(
     from orchestrator.driver import run_in_process
 
     planned = _plan(experiment, only, changes, data, rerun)
-    cells = [each.draft.cell for each in planned.trials]
+    cells = [each.template.cell for each in planned.trials]
     if len(cells) > 1:
         choice = [
             f"--only {axis}={v}" for axis, v in cells[0]._asdict().items() if {getattr(c, axis) for c in cells} != {v}
@@ -175,21 +175,21 @@ def _plan(
     return Plan(load_spec(experiment.expanduser(), changes or (), data, origin), only or (), rerun=rerun)
 
 
-def _conclude(agenda: Agenda) -> None:
+def _conclude(scheduler: Scheduler) -> None:
     from orchestrator.report.folder import report_text
     from orchestrator.scheduling.manifest import Manifest
     from orchestrator.tracking.store import outside_store
 
-    print(f"\n{report_text(Manifest.open(agenda.out, agenda.plan.name), agenda.out)}")
-    print(f"Models: {agenda.out / 'models' / agenda.plan.name}")
+    print(f"\n{report_text(Manifest.open(scheduler.out, scheduler.plan.name), scheduler.out)}")
+    print(f"Models: {scheduler.out / 'models' / scheduler.plan.name}")
     if outside_store():
-        print(f"MLflow: experiment '{agenda.plan.name}' at $MLFLOW_TRACKING_URI")
+        print(f"MLflow: experiment '{scheduler.plan.name}' at $MLFLOW_TRACKING_URI")
     else:
         program = sys.argv[0] if Path(sys.argv[0]).name == "sgg" and not Path(sys.argv[0]).is_absolute() else "sgg"
-        print(f"To open MLflow: {shlex.join([program, 'ui', str(agenda.out)])}")
-    if agenda.halted:
-        print(f"Error: {agenda.halted}", file=sys.stderr)
-    raise typer.Exit(TRIAL_FAILED if agenda.failed else 0)
+        print(f"To open MLflow: {shlex.join([program, 'ui', str(scheduler.out)])}")
+    if scheduler.halted:
+        print(f"Error: {scheduler.halted}", file=sys.stderr)
+    raise typer.Exit(TRIAL_FAILED if scheduler.failed else 0)
 
 
 def _show(out: Path, text: Any, as_json: bool) -> None:

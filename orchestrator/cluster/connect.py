@@ -19,7 +19,7 @@ TUNE = {
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # resuming goes by the trials' files, never by Tune's snapshots
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # `Capacity` limits them
 }
-FRUGAL = {  # a local Ray's daemons take their time from the trials
+LOW_OVERHEAD = {  # a local Ray's daemons take their time from the trials
     "RAY_enable_metrics_collection": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "AUTOSCALER_UPDATE_INTERVAL_S": "60",
@@ -55,7 +55,7 @@ def connect(address: str | None, *, dashboard: bool = False) -> Iterator[Path | 
         if local:
             panel = {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
             others = descendants()
-            with privacy.environment(**home, **FRUGAL):
+            with privacy.environment(**home, **LOW_OVERHEAD):
                 ray.init(address, object_store_memory=OBJECT_STORE_BYTES, **panel, **quiet)
             stack.enter_context(reaping(descendants() - others, home["HOME"]))
         else:

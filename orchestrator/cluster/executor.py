@@ -1,4 +1,4 @@
-"""An agenda as one Ray Tune run, fed by a searcher that hands out extraction, search points and matrix trials alike.
+"""Running the scheduler's jobs as one Ray Tune run: extraction, search points and matrix trials alike.
 
 Import this only within `cluster.connect`, which sets the variables that Ray reads as it loads.
 """
@@ -15,12 +15,12 @@ from typing import Any
 from ray import tune
 
 from orchestrator.cluster.nodes import check_gpus, check_storage, node_resources
-from orchestrator.cluster.shared_storage import appears
-from orchestrator.display import Progress
+from orchestrator.cluster.shared_storage import wait_for_file
+from orchestrator.display import ProgressDisplay
 from orchestrator.privacy import redacted
-from orchestrator.scheduling.capacity import Capacity, Shape
+from orchestrator.scheduling.capacity import Capacity, ResourceRequest
 from orchestrator.scheduling.jobs import Ended, Job, Outcome, attempt, prepare_process, release_gpu
-from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.scheduling.scheduler import Scheduler
 from sgg.trial.outputs import TrialFiles
 
 NODES_FRESH_SECONDS = 5
@@ -30,24 +30,26 @@ TOKEN = {"memory": 1}  # for a trial that only starts its workers. If it held a 
 class OnRay:
     """`home` is the user's, where Ray runs on this machine alone and its daemons have another."""
 
-    def __init__(self, agenda: Agenda, home: Path | None) -> None:
-        self.agenda, self.home = agenda, home
-        self.capacity = Capacity(node_resources(), agenda.plan.limits.max_concurrent)
-        drafts = agenda.unfinished()
-        if any(self.capacity.shape(draft.resources).gpus for draft in drafts):
+    def __init__(self, scheduler: Scheduler, home: Path | None) -> None:
+        self.scheduler, self.home = scheduler, home
+        self.capacity = Capacity(node_resources(), scheduler.plan.limits.max_concurrent)
+        templates = scheduler.unfinished()
+        if any(self.capacity.request(template.resources).gpus for template in templates):
             check_gpus(local=bool(home))
-        for draft in drafts:
-            self.capacity.require(draft.resources, draft.cell)
+        for template in templates:
+            self.capacity.require(template.resources, template.cell)
         if not home:
-            check_storage(agenda.out, agenda.plan.inputs())
-            if any(d.resources.gpus is None and not self.capacity.shape(d.resources).gpus for d in drafts):
+            check_storage(scheduler.out, scheduler.plan.inputs())
+            if any(d.resources.gpus is None and not self.capacity.request(d.resources).gpus for d in templates):
                 print("No node that is up has a GPU, so every trial of this run uses CPUs.", file=sys.stderr)
 
-    def run(self, progress: Progress) -> None:
-        agenda, scratch = self.agenda, self.agenda.out / ".tune"
-        feeder = Feeder(agenda, self.capacity, progress)
-        work = partial(_work, agenda.out, scratch, self.home)
-        reuse = not agenda.has_teams  # Tune keeps an idle process, whose resources a team may be waiting for
+    def run(self, progress: ProgressDisplay) -> None:
+        scheduler, scratch = self.scheduler, self.scheduler.out / ".tune"
+        feeder = JobSearcher(scheduler, self.capacity, progress)
+        work = partial(_work, scheduler.out, scratch, self.home)
+        reuse = (
+            not scheduler.has_multi_worker_jobs
+        )  # Tune keeps an idle process, whose resources a multi-worker trial may be waiting for
         shutil.rmtree(scratch, ignore_errors=True)
         tuner = tune.Tuner(
             tune.with_resources(lambda config: work(config), _request),
@@ -62,7 +64,7 @@ class OnRay:
                 storage_path=str(scratch),
                 verbose=0,
                 callbacks=[Starts(feeder)],
-                # The agenda retries. Tune would skip admission, and give up on a trial that is lost as it starts.
+                # The scheduler retries. Tune would skip admission, and give up on a trial that is lost as it starts.
                 failure_config=tune.FailureConfig(max_failures=0),
             ),
         )
@@ -78,29 +80,29 @@ class _Stateless:
         return {}
 
 
-class Feeder(_Stateless, tune.search.Searcher):
-    def __init__(self, agenda: Agenda, capacity: Capacity, progress: Progress) -> None:
+class JobSearcher(_Stateless, tune.search.Searcher):
+    def __init__(self, scheduler: Scheduler, capacity: Capacity, progress: ProgressDisplay) -> None:
         super().__init__(metric="ended", mode="max")
-        self._agenda, self._capacity, self._progress = agenda, capacity, progress
+        self._scheduler, self._capacity, self._progress = scheduler, capacity, progress
         self._jobs: dict[str, Job] = {}
         self.trials: dict[str, Any] = {}  # Tune's
         self._surveyed = time.monotonic()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         self._survey_nodes()
-        if job := self._agenda.take(self._capacity.admit):
+        if job := self._scheduler.take(self._capacity.admit):
             self._jobs[trial_id] = job
             # As bytes, which Tune neither copies deeply nor searches for ranges.
-            return {"job": pickle.dumps(job), "shape": pickle.dumps(self._capacity.shape(job.resources))}
-        return self.FINISHED if self._agenda.finished else None
+            return {"job": pickle.dumps(job), "request": pickle.dumps(self._capacity.request(job.resources))}
+        return self.FINISHED if self._scheduler.finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         job, trial = self._jobs.pop(trial_id), self.trials.pop(trial_id, None)
         outcome = _outcome_of_error(trial) if error else pickle.loads(result["outcome"])
         if outcome.kind == "done":
-            appears(job.result)
+            wait_for_file(job.result)
         elif outcome.kind == "pruned":
-            appears(TrialFiles(self._agenda.out, job.claim, job.task.key).log.path)
+            wait_for_file(TrialFiles(self._scheduler.out, job.claim, job.task.key).log.path)
         self._progress.finish(job, outcome)
 
     def save(self, checkpoint_path: str) -> None:
@@ -117,7 +119,7 @@ class Feeder(_Stateless, tune.search.Searcher):
 class Starts(_Stateless, tune.Callback):
     """Tells the searcher of Tune's own record of each trial, which has the cause of a loss."""
 
-    def __init__(self, feeder: Feeder) -> None:
+    def __init__(self, feeder: JobSearcher) -> None:
         self._feeder = feeder
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
@@ -135,25 +137,25 @@ def _outcome_of_error(trial: Any) -> Outcome:
 
 
 def _request(config: dict[str, bytes]) -> Any:
-    shape: Shape = pickle.loads(config["shape"])
-    return tune.PlacementGroupFactory([TOKEN if shape.workers > 1 else {"CPU": shape.cpus, "GPU": shape.gpus}])
+    request: ResourceRequest = pickle.loads(config["request"])
+    return tune.PlacementGroupFactory([TOKEN if request.workers > 1 else {"CPU": request.cpus, "GPU": request.gpus}])
 
 
 def _work(out: Path, scratch: Path, home: Path | None, config: dict[str, bytes]) -> dict[str, Any]:
-    shape: Shape = pickle.loads(config["shape"])
+    request: ResourceRequest = pickle.loads(config["request"])
 
     def work() -> Outcome:
         if home:
             os.environ["HOME"] = str(home)
-        prepare_process(gpu=shape.gpus > 0)
-        return attempt(pickle.loads(config["job"]), out, gpu=shape.gpus > 0)
+        prepare_process(gpu=request.gpus > 0)
+        return attempt(pickle.loads(config["job"]), out, gpu=request.gpus > 0)
 
-    if shape.workers > 1:
-        from orchestrator.cluster.multi_worker import train_as_team
+    if request.workers > 1:
+        from orchestrator.cluster.multi_worker import train_on_workers
 
-        outcome = train_as_team(work, shape, scratch)
+        outcome = train_on_workers(work, request, scratch)
     else:
         outcome = work()
-        if shape.gpus and not release_gpu(pickle.loads(config["job"])):
+        if request.gpus and not release_gpu(pickle.loads(config["job"])):
             raise Ended(outcome)
     return {"ended": 1, "outcome": pickle.dumps(outcome)}

@@ -12,7 +12,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _TorchBackend
 
-from orchestrator.scheduling.capacity import Shape
+from orchestrator.scheduling.capacity import ResourceRequest
 from orchestrator.scheduling.jobs import Ended, Outcome
 
 PATIENCE_SECONDS = 10**8  # workers wait for their resources as any other trial does, not for a minute
@@ -49,7 +49,7 @@ def _is_loopback() -> bool:
     return ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
 
 
-def train_as_team(work: Callable[[], Outcome], shape: Shape, scratch: Path) -> Outcome:
+def train_on_workers(work: Callable[[], Outcome], request: ResourceRequest, scratch: Path) -> Outcome:
     """If a worker is lost this raises, and the trial is started again."""
 
     def worker() -> Outcome:
@@ -59,11 +59,11 @@ def train_as_team(work: Callable[[], Outcome], shape: Shape, scratch: Path) -> O
         return outcome
 
     os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(PATIENCE_SECONDS)
-    each = {"CPU": shape.cpus} | ({"GPU": shape.gpus} if shape.gpus else {})
+    each = {"CPU": request.cpus} | ({"GPU": request.gpus} if request.gpus else {})
     trainer = TorchTrainer(
         worker,
-        torch_config=(_LoopbackConfig if _is_loopback() else TorchConfig)("nccl" if shape.gpus else "gloo"),
-        scaling_config=ScalingConfig(num_workers=shape.workers, use_gpu=shape.gpus > 0, resources_per_worker=each),
+        torch_config=(_LoopbackConfig if _is_loopback() else TorchConfig)("nccl" if request.gpus else "gloo"),
+        scaling_config=ScalingConfig(num_workers=request.workers, use_gpu=request.gpus > 0, resources_per_worker=each),
         run_config=RunConfig(
             name=uuid.uuid4().hex,  # under a name that it knows, Train would resume a state of its own
             storage_path=str(scratch),

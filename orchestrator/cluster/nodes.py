@@ -9,7 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.shared_storage import UNLOCKED, probing, storage_flaw
-from sgg.errors import GpuUnusable, InputError, some
+from sgg.errors import GpuUnusable, InputError, abridged
 
 
 def node_resources() -> list[dict[str, float]]:
@@ -24,7 +24,7 @@ def check_storage(out: Path, inputs: Sequence[Path]) -> None:
         cure = "Every node must see the data and the output folder at the same paths, on shared storage."
         raise InputError("\n  ".join([cure, *grave]))
     if unlocked := [node for node, flaw in flaws.items() if flaw]:
-        print(f"{some(unlocked)}: {UNLOCKED}.", file=sys.stderr)
+        print(f"{abridged(unlocked)}: {UNLOCKED}.", file=sys.stderr)
 
 
 def check_gpus(*, local: bool) -> None:
@@ -43,7 +43,7 @@ def _gpu_fault(counts: Mapping[str, int]) -> tuple[int, str | None]:
 
 
 def _ask(resource: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    """Its answer on each node that has the resource, by the node's name."""
+    """A function's answer on each node that has the resource, by the node's name."""
     task, calls, answers = ray.remote(num_cpus=0, max_calls=1)(function), {}, {}
     for node in ray.nodes():
         if node["Alive"] and resource in node["Resources"]:

@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 
-from sgg.errors import some
+from sgg.errors import abridged
 
 LAG_SECONDS = 90  # by default NFS remembers for up to a minute that a file is absent
 CHECK_SECONDS = 10  # a name that nobody has asked about is not remembered
 UNLOCKED = "file locks are not shared, so 'sgg status' may call a running trial interrupted"
 
 
-def appears(path: Path, seconds: float = LAG_SECONDS) -> bool:
+def wait_for_file(path: Path, seconds: float = LAG_SECONDS) -> bool:
     """Wait for a file that another machine has written."""
     deadline = time.monotonic() + seconds
     while not path.exists():
@@ -41,10 +41,10 @@ def probing(out: Path) -> Iterator[Path]:
 
 def storage_flaw(folder: Path, inputs: Sequence[Path]) -> str | None:
     """What is wrong on this node, given the folder from `probing`."""
-    if not appears(folder, CHECK_SECONDS):
+    if not wait_for_file(folder, CHECK_SECONDS):
         return f"does not see the driver's {folder.parent}"
     if unread := [path for path in inputs if not os.access(path, os.R_OK)]:
-        return f"cannot read {some(unread)}"
+        return f"cannot read {abridged(unread)}"
     try:
         (folder / uuid.uuid4().hex).write_text("written")
         with FileLock(folder / "lock").acquire(blocking=False):

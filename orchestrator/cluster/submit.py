@@ -66,7 +66,10 @@ def _python() -> str:
 
 
 def _variables(text: str) -> dict[str, str]:
-    """Those that the experiment names, and MLflow's address. Ray logs them, so none with a secret goes along."""
+    """The variables that the experiment names, and MLflow's address.
+
+    Ray logs them, so none with a secret goes along.
+    """
     names = [
         *re.findall(r"\$\{?(\w+)", re.sub(r"(?m)(^|\s)#.*", "", text)),
         "MLFLOW_TRACKING_URI",

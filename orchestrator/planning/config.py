@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from sgg.config.trial import Backbone, Metric, Mode
+from sgg.config.trial import BackboneName, Metric, Mode
 from sgg.utils.dotted_keys import flatten
 from sgg.utils.settings import Settings
 
@@ -29,7 +29,7 @@ class Cell(NamedTuple):
 
 
 class Matrix(Settings):
-    backbone: list[Backbone] = Field(min_length=1)
+    backbone: list[BackboneName] = Field(min_length=1)
     mode: list[Mode] = Field(["predcls"], min_length=1)
     method: list[str] = Field(["baseline"], min_length=1)
     seed: list[NonNegativeInt] = Field([0], min_length=1)
@@ -39,7 +39,7 @@ class Selector(Settings):
     """The cells that have one of the given values on every axis that is named."""
 
     dataset: list[str] = Field([], min_length=1)
-    backbone: list[Backbone] = Field([], min_length=1)
+    backbone: list[BackboneName] = Field([], min_length=1)
     mode: list[Mode] = Field([], min_length=1)
     method: list[str] = Field([], min_length=1)
     seed: list[NonNegativeInt] = Field([], min_length=1)
@@ -137,7 +137,7 @@ class Swept(NamedTuple):
 
 
 class Resources(Settings):
-    """For a trial. CPUs and GPUs are for each of its workers."""
+    """What a trial asks for. CPUs and GPUs are for each of its workers."""
 
     cpus: PositiveInt = 1
     gpus: float | None = Field(None, ge=0)  # left out: one where there are any
@@ -153,14 +153,14 @@ class Resources(Settings):
         return gpus
 
 
-class Limits(Resources):
+class ResourceLimits(Resources):
     """What trials get unless they are given their own, and what holds for the whole run."""
 
     max_concurrent: PositiveInt | None = None
     retries: NonNegativeInt = 3  # of a trial whose process or node is lost
 
 
-class Structure(Settings):
+class ExperimentConfig(Settings):
     name: str = Field(pattern=r"^[^/\\.][^/\\]*$", max_length=100)
     datasets: dict[str, str] = Field(min_length=1)
     matrix: Matrix
@@ -169,4 +169,4 @@ class Structure(Settings):
     overrides: list[Override] = Field([])
     search: dict[str, SearchSpec] = Field({})
     sweeps: dict[str, Sweep] = Field({})
-    resources: Limits = Field(default_factory=Limits)
+    resources: ResourceLimits = Field(default_factory=ResourceLimits)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from orchestrator.planning.config import Resources, Structure
+from orchestrator.planning.config import ExperimentConfig, Resources
 from sgg.config.presets import METHODS, RECIPES, SLOTS
 from sgg.config.trial import TrialSettings
 
@@ -12,7 +12,7 @@ FILE_NAME = "experiment.schema.json"
 
 
 def experiment_schema() -> Schema:
-    settings, structure = _described(TrialSettings), _described(Structure)
+    settings, structure = _described(TrialSettings), _described(ExperimentConfig)
     settings["properties"]["recipe"] = _choices(RECIPES)
     layer = _group(settings["properties"] | {"resources": _described(Resources)})
     entries, reference = structure["properties"], {"$ref": "#/$defs/settings"}
@@ -40,7 +40,7 @@ def experiment_schema() -> Schema:
     }
 
 
-def _described(model: type[Structure | TrialSettings | Resources]) -> Schema:
+def _described(model: type[ExperimentConfig | TrialSettings | Resources]) -> Schema:
     schema = model.model_json_schema()
 
     def relaxed(node: Any) -> Any:
@@ -63,7 +63,7 @@ def _described(model: type[Structure | TrialSettings | Resources]) -> Schema:
 
 
 def _group(properties: Schema) -> Schema:
-    """Its groups' settings may be given by dotted key as well."""
+    """The schema of a group of settings. Its subgroups' settings may be given by dotted key as well."""
     dotted = {
         f"{name}.{key}": value
         for name, group in properties.items()

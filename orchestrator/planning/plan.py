@@ -15,7 +15,7 @@ from orchestrator.planning.yaml_file import split_option
 from sgg.config.plugins import Code, find_code
 from sgg.config.resolve import resolve
 from sgg.config.trial import PLUGGABLE, TrialConfig
-from sgg.data.image_index import forget_surveys
+from sgg.data.image_index import forget_image_indexes
 from sgg.errors import InputError
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.trial.inputs import input_files, missing_inputs
@@ -26,7 +26,7 @@ MOST_TRIALS = 20_000
 
 
 @dataclass(frozen=True)
-class Draft:
+class TrialTemplate:
     """A cell's settings, before any search has had its say."""
 
     cell: Cell
@@ -48,12 +48,12 @@ class Draft:
 class PlannedSearch:
     name: str
     spec: SearchSpec
-    draft: Draft  # the cell that its points run on
+    template: TrialTemplate  # the cell that its points run on
 
     @property
     def start(self) -> dict[str, Any]:
         """What the searched settings would be without the search, with T as a fraction."""
-        config = self.draft.config
+        config = self.template.config
         settings = flatten(config.model_dump(exclude={"code"}))
         values = {key: settings[key] for key in self.spec.space}
         if values.get("eicr.T", 0) > 1:
@@ -63,14 +63,14 @@ class PlannedSearch:
 
 @dataclass(frozen=True)
 class PlannedTrial:
-    draft: Draft
+    template: TrialTemplate
     searches: list[PlannedSearch]  # whose winners it takes
     swept: Swept | None
 
 
 class Plan:
     def __init__(self, spec: Spec, only: Sequence[str] = (), *, rerun: bool = False) -> None:
-        forget_surveys()
+        forget_image_indexes()
         self.rerun = rerun
         self.spec, self.name, self.limits = spec, spec.structure.name, spec.structure.resources
         self._searches: dict[tuple[str, Cell], PlannedSearch] = {}
@@ -85,8 +85,8 @@ class Plan:
         _check_size(len(self.trials) + sum(search.spec.trials for search in self.searches))
 
     @property
-    def drafts(self) -> list[Draft]:
-        return [*(trial.draft for trial in self.trials), *(search.draft for search in self.searches)]
+    def templates(self) -> list[TrialTemplate]:
+        return [*(trial.template for trial in self.trials), *(search.template for search in self.searches)]
 
     def missing(self) -> list[str]:
         """The files that the trials need and that are not there."""
@@ -102,7 +102,7 @@ class Plan:
         return list(paths)
 
     def _distinct_readers(self) -> Iterable[TrialConfig]:
-        configs = (draft.config for draft in self.drafts)
+        configs = (template.config for template in self.templates)
         return {
             (c.source, c.word_vectors, c.evaluation, c.features, c.vision, c.mode, *c.own_files(*PLUGGABLE)): c
             for c in configs
@@ -113,13 +113,13 @@ class Plan:
         structure = self.spec.structure
         rules = {f"overrides.{number}": override.when for number, override in enumerate(structure.overrides)}
         rules |= {f"search.{name}": search.when for name, search in structure.search.items()}
-        cells = [*self.matrix, *(search.draft.cell for search in self.searches)]
+        cells = [*self.matrix, *(search.template.cell for search in self.searches)]
         idle = [f"{name} matches no trial." for name, when in rules.items() if not any(map(when.matches, cells))]
-        unreached = dict.fromkeys(part for draft in self.drafts for part in draft.config.unreached())
+        unreached = dict.fromkeys(part for template in self.templates for part in template.config.unreached())
         return idle + [f"train.steps stops short of {part}." for part in unreached]
 
     def trial(self, cell: Cell) -> PlannedTrial:
-        draft, searches = self._draft(cell), []
+        template, searches = self._template(cell), []
         searched: dict[str, str] = {}
         particular = self.spec.structure.methods[cell.method] | self._overrides(cell)
         for name, spec in self.spec.structure.search.items():
@@ -134,12 +134,12 @@ class Plan:
                     )
                 if searched.setdefault(key, name) != name:
                     raise InputError(f"search.{searched[key]} and search.{name} both set {key} for trial {cell}.")
-            _check_space(name, space, draft)
+            _check_space(name, space, template)
             searches.append(self._search(name, spec.model_copy(update={"space": space}), cell))
-        _ = draft.config  # refuses impossible settings now
+        _ = template.config  # refuses impossible settings now
         if swept := self.spec.swept.get(cell.method):
-            _check_sweep(swept, self.spec.structure.sweeps[swept.sweep].values, draft)
-        return PlannedTrial(draft, searches, swept)
+            _check_sweep(swept, self.spec.structure.sweeps[swept.sweep].values, template)
+        return PlannedTrial(template, searches, swept)
 
     def _search(self, name: str, spec: SearchSpec, served: Cell) -> PlannedSearch:
         """Cells share a search when `run_on` leads them to the same cell. All seeds share one."""
@@ -148,12 +148,12 @@ class Plan:
             blind = {"evaluation.test": False} | (
                 {"evaluation.open_images": True} if spec.metric in OPEN_IMAGES_METRICS else {}
             )
-            seeing = self._draft(cell, spec.set)
-            draft = replace(seeing, settings=seeing.settings | blind)
+            seeing = self._template(cell, spec.set)
+            template = replace(seeing, settings=seeing.settings | blind)
             if spec.prune_after is not None and spec.metric in OPEN_IMAGES_METRICS:
-                _require_validated(name, spec.metric, draft)
-            _check_space(name, spec.space, draft)
-            search = self._searches[name, cell] = PlannedSearch(name, spec, draft)
+                _require_validated(name, spec.metric, template)
+            _check_space(name, spec.space, template)
+            search = self._searches[name, cell] = PlannedSearch(name, spec, template)
             size = prod(spec.space[key].size(value) for key, value in search.start.items())
             if spec.trials > size:
                 raise InputError(f"search.{name}.trials is {spec.trials}, but its space has only {size:g} points.")
@@ -168,7 +168,7 @@ class Plan:
             settings[swept.setting] = swept.value
         return settings
 
-    def _draft(self, cell: Cell, extra: Mapping[str, Any] | None = None) -> Draft:
+    def _template(self, cell: Cell, extra: Mapping[str, Any] | None = None) -> TrialTemplate:
         """After its method come each override, a search's own settings, and --set."""
         structure = self.spec.structure
         axes = {
@@ -182,7 +182,7 @@ class Plan:
         settings = resolve(shared=self.spec.settings, method=method, later=later, axes=axes, find=self._find_code)
         resources = structure.resources.model_dump(include=set(Resources.model_fields))
         resources |= {key.partition(".")[2]: settings.pop(key) for key in RESOURCE_KEYS if key in settings}
-        return Draft(cell, settings, _resources(resources, cell))
+        return TrialTemplate(cell, settings, _resources(resources, cell))
 
     def _find_code(self, module: str) -> Code:
         if module not in self.code:
@@ -207,8 +207,8 @@ def _resources(values: Mapping[str, Any], cell: Cell) -> Resources:
     return resources
 
 
-def _require_validated(name: str, metric: str, draft: Draft) -> None:
-    if draft.config.select_by not in OPEN_IMAGES_METRICS:
+def _require_validated(name: str, metric: str, template: TrialTemplate) -> None:
+    if template.config.select_by not in OPEN_IMAGES_METRICS:
         raise InputError(f"search.{name}.prune_after needs {metric} at each validation. Set train.select_by to it.")
 
 
@@ -227,30 +227,30 @@ def _selected(matrix: list[Cell], only: Sequence[str]) -> list[Cell]:
     return cells
 
 
-def _check_space(name: str, space: Mapping[str, Range], draft: Draft) -> None:
-    used = draft.config.used() | draft.config.deciding()
+def _check_space(name: str, space: Mapping[str, Range], template: TrialTemplate) -> None:
+    used = template.config.used() | template.config.deciding()
     for key, span in space.items():
         where = f"search.{name}.space.{key}"
         if key not in used:
             cure = "Give it a starting value." if "_options." in key else "Narrow the search's 'when'."
-            raise InputError(f"{where}: trial {draft.cell} does not use this setting. {cure}")
+            raise InputError(f"{where}: trial {template.cell} does not use this setting. {cure}")
         if isinstance(used[key], list) or any(isinstance(choice, list | dict) for choice in span.choices):
             raise InputError(f"{where}: only settings that hold one value can be searched.")
         if "_options." in key and type(used[key]) is int and any(end and end % 1 for end in (span.low, span.high)):
             raise InputError(f"{where}: its starting value is a whole number. Write {used[key]}.0 to search fractions.")
         for value in span.choices or [span.low, span.high]:
             try:
-                config = draft.with_values({key: value})
+                config = template.with_values({key: value})
             except InputError as error:
                 raise InputError(f"{where} reaches an impossible value. {error}") from None
             if key == "eicr.T" and config.eicr.T > 1:
                 raise InputError(f"{where}: T is searched as a fraction of training, up to 1, not {value}.")
 
 
-def _check_sweep(swept: Swept, values: Sequence[Any], draft: Draft) -> None:
-    ends = (draft.with_values({swept.setting: value}) for value in (values[0], values[-1]))
+def _check_sweep(swept: Swept, values: Sequence[Any], template: TrialTemplate) -> None:
+    ends = (template.with_values({swept.setting: value}) for value in (values[0], values[-1]))
     if not any(swept.setting in config.used() | config.deciding() for config in ends):
-        raise InputError(f"sweeps.{swept.sweep}: trial {draft.cell} does not use {swept.setting}.")
+        raise InputError(f"sweeps.{swept.sweep}: trial {template.cell} does not use {swept.setting}.")
 
 
 def _with_cause(path: str) -> str:

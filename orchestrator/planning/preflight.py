@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from orchestrator.planning.plan import Draft, Plan
+from orchestrator.planning.plan import TrialTemplate, Plan
 from orchestrator.planning.spec import OPTION_KEYS
 from sgg.config.trial import PLUGGABLE, TrialConfig
 from sgg.data.word_vectors import awaits_download
-from sgg.io.files import recall
-from sgg.trial.cache_specs import view_sets
-from sgg.trial.data import Inputs, zero_shot_masks
+from sgg.io.files import disk_cached
+from sgg.trial.cache_specs import cache_specs
+from sgg.trial.data import TrialData, zero_shot_masks
 from sgg.trial.inputs import check_images, vision_of
 from sgg.vision import feature_cache
 
@@ -18,14 +18,14 @@ def preflight(plan: Plan, *, download: bool = True) -> list[str]:
 
     Without `download`, every file that is here is checked, and what a run would fetch is not.
     """
-    configs = [draft.config for draft in plan.drafts]
-    ready = [draft for draft in plan.drafts if download or not awaits_download(draft.config.word_vectors)]
+    configs = [template.config for template in plan.templates]
+    ready = [template for template in plan.templates if download or not awaits_download(template.config.word_vectors)]
     for config in {(c.source, c.evaluation): c for c in configs}.values():
         zero_shot_masks(config)
     notices = _check_annotations(plan, ready)
     readers = {(c.source, c.features == "none", c.evaluation.test): c for c in configs}
     notices += dict.fromkeys(notice for config in readers.values() for notice in check_images(config))
-    _check_own_parts([draft.config for draft in ready if draft.config.code])
+    _check_own_parts([template.config for template in ready if template.config.code])
     for config in {
         (c.source, c.vision, c.mode == "sgdet", c.evaluation.test): c for c in configs if c.features != "none"
     }.values():
@@ -33,21 +33,21 @@ def preflight(plan: Plan, *, download: bool = True) -> list[str]:
     return notices
 
 
-def _check_annotations(plan: Plan, drafts: list[Draft]) -> list[str]:
+def _check_annotations(plan: Plan, templates: list[TrialTemplate]) -> list[str]:
     notices = []
     distinct = {}
-    for draft in drafts:
-        config = draft.config
+    for template in templates:
+        config = template.config
         rules = config.logit_module == "camodule" and config.camodule.rules
         reads = config.source, config.word_vectors, config.model.embedding, config.evaluation, config.select_by, rules
-        distinct[reads, config.model.frequency_bias == "none", config.decision == "bayes"] = draft
-    for draft in sorted(distinct.values(), key=lambda draft: draft.config.data):
-        inputs, name = Inputs.load(draft.config), draft.cell.dataset
+        distinct[reads, config.model.frequency_bias == "none", config.decision == "bayes"] = template
+    for template in sorted(distinct.values(), key=lambda template: template.config.data):
+        inputs, name = TrialData.load(template.config), template.cell.dataset
         for search in plan.searches:
-            if search.draft.cell.dataset == name:
+            if search.template.cell.dataset == name:
                 inputs.require(search.spec.metric, f"search.{search.name}.metric")
         if inputs.dataset.problems:
-            notices.append(f"{name} has flaws that training survives: see 'sgg data check {draft.config.data}'.")
+            notices.append(f"{name} has flaws that training survives: see 'sgg data check {template.config.data}'.")
         notices += [f"{name}: {notice}" for notice in inputs.notices()]
     return list(dict.fromkeys(notices))
 
@@ -70,19 +70,19 @@ def _load_frozen_models(config: TrialConfig, *, download: bool = True) -> None:
     vision = config.vision
     load_extractor(vision, len(config.source.load().classes), weights=download)
     if download or not vision.hf_detector or Path(vision.hf_detector).is_dir():
-        for views in view_sets(config):
+        for views in cache_specs(config):
             load_box_source(views)
 
 
 def _check_vision_files(config: TrialConfig) -> None:
-    """It takes torch, so files that have passed are not opened again."""
+    """Open the frozen networks' files. That needs torch, so files that have passed are not opened again."""
 
     def check() -> str:
         _load_frozen_models(config, download=False)
         return "passed"
 
     vision, detected = vision_of(config), config.mode == "sgdet"
-    recall(
+    disk_cached(
         "checks",
         [
             feature_cache.VERSION,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.planning.config import Override, Resources, SearchSpec, Selector, Structure, Swept
+from orchestrator.planning.config import ExperimentConfig, Override, Resources, SearchSpec, Selector, Swept
 from orchestrator.planning.yaml_file import absolute, parse_yaml, read_yaml, split_option
 from sgg.config.plugins import is_plugin
 from sgg.config.presets import METHODS, PARTS, SLOTS
@@ -26,7 +26,7 @@ OPTION_KEYS = [f"{slot}_options" for slot in PLUGGABLE]
 class Spec:
     """Every layer of settings is flat, with known keys and absolute paths."""
 
-    structure: Structure
+    structure: ExperimentConfig
     settings: dict[str, Any]  # the file's own, for all trials
     forced: dict[str, Any]  # from --set, which nothing overrides
     swept: dict[str, Swept]  # by method
@@ -38,20 +38,22 @@ def load_spec(
 ) -> Spec:
     """`origin` is where relative paths start, in the file and in the options, if the file is a copy."""
     document, (folder, cwd) = read_yaml(path), origin or (path.parent, Path.cwd())
-    entries = {"name": path.stem} | {key: value for key, value in document.items() if key in Structure.model_fields}
+    entries = {"name": path.stem} | {
+        key: value for key, value in document.items() if key in ExperimentConfig.model_fields
+    }
     replacement = _named(data, cwd)
     entries["datasets"] = _named(entries.get("datasets"), folder) or replacement
     forced: dict[str, Any] = {}
     for key, value in map(_change, changes):
         if key.startswith("datasets.") and isinstance(value, str):
             value = _source(value, cwd)
-        if key.partition(".")[0] in Structure.model_fields:
+        if key.partition(".")[0] in ExperimentConfig.model_fields:
             entries = assigned(entries, key, _named(value, cwd) if key == "datasets" else value)
             forced |= {name: each for name, each in flatten({key: value}).items() if name in RESOURCE_KEYS}
         else:
             forced |= _layer({key: value}, "--set ", cwd)
     settings = _layer({key: value for key, value in document.items() if key not in entries}, "", folder)
-    structure = Structure.parse({key: value for key, value in entries.items() if value is not None})
+    structure = ExperimentConfig.parse({key: value for key, value in entries.items() if value is not None})
     structure, swept = _with_sweeps(_resolved(structure, folder, replacement), forced)
     return Spec(structure, settings, forced, swept, (path.parent, Path.cwd()))
 
@@ -66,7 +68,7 @@ def _change(option: str) -> tuple[str, Any]:
     return key, parse_yaml(text, f"--set {key}")
 
 
-def _resolved(structure: Structure, base: Path, replacement: dict[str, str] | None) -> Structure:
+def _resolved(structure: ExperimentConfig, base: Path, replacement: dict[str, str] | None) -> ExperimentConfig:
     """Check every name that one entry gives to another, and put the layers and paths in their final form."""
     methods = METHODS | dict(_method(name, layer, base) for name, layer in structure.methods.items())
     datasets = replacement or structure.datasets
@@ -106,7 +108,7 @@ def _resolved(structure: Structure, base: Path, replacement: dict[str, str] | No
     return structure.model_copy(update=update)
 
 
-def _with_sweeps(structure: Structure, forced: Mapping[str, Any]) -> tuple[Structure, dict[str, Swept]]:
+def _with_sweeps(structure: ExperimentConfig, forced: Mapping[str, Any]) -> tuple[ExperimentConfig, dict[str, Swept]]:
     """A sweep's methods join the matrix. An override or exclusion that names their origin holds for them too."""
     swept, origins = {}, {}
     for name, sweep in structure.sweeps.items():
@@ -169,7 +171,9 @@ def _layer(entries: Mapping[str, Any], where: str, base: Path, *, slots: bool = 
 
 def _check_key(key: str, where: str, *, slots: bool = False) -> None:
     if key not in SETTING_KEYS and not (key.count(".") == 1 and key.partition(".")[0] in OPTION_KEYS):
-        valid = [*SETTING_KEYS, *RESOURCE_KEYS] if where.endswith(".") else [*SETTING_KEYS, *Structure.dotted_keys()]
+        valid = (
+            [*SETTING_KEYS, *RESOURCE_KEYS] if where.endswith(".") else [*SETTING_KEYS, *ExperimentConfig.dotted_keys()]
+        )
         raise InputError(f"{where}{key} is not a setting. {nearest_key(key, valid)}")
     if key in SLOTS and not slots:
         raise InputError(f"{where}{key} would change what a method is. Define a new one under 'methods' instead.")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.report.results import Entry, Run, grouped
+from orchestrator.report.results import MethodResults, TrialResult, grouped
 from sgg.config.presets import PARTS, SLOTS
 from sgg.metrics.bootstrap import Gain, Weighted, gain
 
@@ -13,14 +13,17 @@ OF_THE_METHOD = (*SLOTS, *PARTS, *(f"{slot}_options" for slot in SLOTS))
 
 
 class Comparison(NamedTuple):
-    entry: Entry
-    base: Entry | None  # None: there is none on its recipe
+    entry: MethodResults
+    base: MethodResults | None  # None: there is none on its recipe
     seeds: list[int]  # those that both have
     gains: dict[str, Gain]  # by metric
 
 
-def comparisons(entries: list[Entry], against: str | None = None) -> list[Comparison]:
-    """With `against`, that method takes the baseline's place. It too has to be on the same recipe."""
+def comparisons(entries: list[MethodResults], against: str | None = None) -> list[Comparison]:
+    """Each method paired with its baseline.
+
+    With `against`, that method takes the baseline's place. It too has to be on the same recipe.
+    """
     found, resampler = [], _Resampler()
     for peers in grouped([entry for entry in entries if entry.runs], "dataset", "backbone", "mode").values():
         bases = [each for each in peers if (each.method == against if against else _is_baseline(each.any_run))]
@@ -43,7 +46,7 @@ def comparisons(entries: list[Entry], against: str | None = None) -> list[Compar
     return found
 
 
-def _is_baseline(run: Run) -> bool:
+def _is_baseline(run: TrialResult) -> bool:
     used = run.record["used"]
     return (used["logit_module"], used["objective"], run.result.get("decision", "plain")) == (
         "none",
@@ -52,8 +55,8 @@ def _is_baseline(run: Run) -> bool:
     )
 
 
-def _shared_seeds(entry: Entry, base: Entry, same_nms: bool) -> list[int]:
-    def recipe(run: Run) -> Any:
+def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> list[int]:
+    def recipe(run: TrialResult) -> Any:
         """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
         used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
         protocol = run.truth_digest, same_nms and run.result.get("relation_nms", False)
@@ -75,7 +78,7 @@ class _Resampler:
     def forget(self) -> None:
         self._scores.clear()
 
-    def scores(self, run: Run) -> dict[str, np.ndarray]:
+    def scores(self, run: TrialResult) -> dict[str, np.ndarray]:
         if run.files.ranks not in self._scores:
             truth, ranks = run.ranks()
             if not self._split or self._split[0] != run.truth_digest:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sgg.errors import some
+from sgg.errors import abridged
 from sgg.metrics.names import KS
 
 
@@ -22,7 +22,7 @@ def percent(score: float | None) -> str:
 
 
 def ceiling_notes(results: Iterable[Mapping[str, float | None]]) -> list[str]:
-    """For the splits that lack predicates."""
+    """A note on the highest possible mR, for each split that lacks predicates."""
     ceilings = (scores.get("mR_ceiling") or 100 for scores in results)
     return [
         f"The split lacks some predicates, which count as 0 in mR, so mR is at most {ceiling:.1f}. "
@@ -33,11 +33,11 @@ def ceiling_notes(results: Iterable[Mapping[str, float | None]]) -> list[str]:
 
 
 def selection_notes(methods: Iterable[tuple[str, str]]) -> list[str]:
-    """For methods whose checkpoints were not all chosen by the same rule, each with its own."""
+    """A note if these (method, selection rule) pairs do not all have the same rule."""
     by_rule: dict[str, dict[str, None]] = {}
     for method, rule in methods:
         by_rule.setdefault(rule, {})[method] = None
-    parts = "; ".join(f"by {rule} for {some(names, 6)}" for rule, names in by_rule.items())
+    parts = "; ".join(f"by {rule} for {abridged(names, 6)}" for rule, names in by_rule.items())
     return [f"These rows are not on equal terms, since the checkpoint was chosen {parts}."] if len(by_rule) > 1 else []
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.report.results import Entry, Results, grouped, read_arrays
+from orchestrator.report.results import MethodResults, Results, grouped, read_arrays
 from orchestrator.report.searches import honest_score, importance
 from orchestrator.report.tables import NAMES
 from orchestrator.scheduling.manifest import SearchRow
@@ -41,7 +41,7 @@ class Plot(NamedTuple):
 
 
 def plots(results: Results) -> dict[str, list[Plot]]:
-    """By section."""
+    """All of the report's plots, by section."""
     done = [entry for entry in results.entries if entry.runs]
     sweeps = {}
     for place, members in grouped(done, "dataset", "mode").items():
@@ -75,12 +75,12 @@ def _figure(width: float, height: float, columns: int = 1) -> tuple[Figure, list
     return figure, list(figure.subplots(1, columns, squeeze=False)[0])
 
 
-def _place(entry: Entry) -> str:
+def _place(entry: MethodResults) -> str:
     return f"{entry.dataset}, {NAMES[entry.mode]}, {'test' if entry.any_run.split == 'test' else 'validation'} split"
 
 
-def _series(entry: Entry) -> str:
-    """A sweep's methods are one."""
+def _series(entry: MethodResults) -> str:
+    """The methods that are drawn as one series. Those of a sweep belong together."""
     return entry.method.rpartition("=")[0] if entry.swept else entry.method
 
 
@@ -89,11 +89,11 @@ def _legend(figure: Figure, lines: dict[str, dict[str, Any]]) -> None:
     figure.legend([Line2D([], [], **lines[name]) for name in shown], shown, loc="outside right upper")
 
 
-def _frontier(entries: list[Entry]) -> tuple[Figure, str]:
+def _frontier(entries: list[MethodResults]) -> tuple[Figure, str]:
     figure, [axes] = _figure(7.5, 4.2)
     colours = dict(zip(dict.fromkeys(map(_series, entries)), cycle(COLOURS)))
     markers = dict(zip(dict.fromkeys(entry.backbone for entry in entries), cycle(MARKERS)))
-    lines: dict[tuple[str, str], list[Entry]] = {}
+    lines: dict[tuple[str, str], list[MethodResults]] = {}
     for entry in entries:
         lines.setdefault((_series(entry), entry.backbone), []).append(entry)
     for (series, backbone), members in lines.items():
@@ -119,7 +119,7 @@ def _frontier(entries: list[Entry]) -> tuple[Figure, str]:
     return figure, "Up and to the right is better. Bars are one standard deviation over seeds, and lines are sweeps."
 
 
-def _head_to_tail(entries: list[Entry]) -> tuple[Figure, str]:
+def _head_to_tail(entries: list[MethodResults]) -> tuple[Figure, str]:
     first = entries[0].any_run
     names, tested = first.result["predicates"], first.ranks()[0].triplet[:, 2]
     counts = np.bincount(tested, minlength=len(names) + 1)[1:]
@@ -142,7 +142,7 @@ def _head_to_tail(entries: list[Entry]) -> tuple[Figure, str]:
     return figure, caption + (f" Only the first {len(lines)} methods are drawn." if len(lines) < len(methods) else "")
 
 
-def _sweep(entries: list[Entry]) -> tuple[Figure, str]:
+def _sweep(entries: list[MethodResults]) -> tuple[Figure, str]:
     metrics = [name for name in ("R@100", "mR@100", "F@100", "zR@100", "zpR") if any(e.values(name) for e in entries)]
     figure, panels = _figure(2.1 * len(metrics) + 1.2, 2.6, len(metrics))
     [setting], lines = {entry.swept.setting for entry in entries if entry.swept}, {}
@@ -182,11 +182,11 @@ def _search(search: SearchRow, out: Path) -> tuple[Figure, str]:
     return figure, caption
 
 
-def _counts(entry: Entry) -> Counts:
+def _counts(entry: MethodResults) -> Counts:
     return Counts(*read_arrays(entry.any_run.files.statistics, "objects", "predicates", "triplets"))
 
 
-def _distributions(entry: Entry) -> tuple[Figure, str]:
+def _distributions(entry: MethodResults) -> tuple[Figure, str]:
     counts = _counts(entry)
     columns = {"object classes": counts.objects, "predicates": counts.predicates[1:]}
     columns |= {"class pairs": counts.pairs.ravel(), "triplets": counts.triplets[:, 3]}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.planning.yaml_file import read_yaml
-from orchestrator.report.results import Entry, Run, read_arrays, with_averages
+from orchestrator.report.results import MethodResults, TrialResult, read_arrays, with_averages
 from sgg.config.plugins import find_code, is_plugin
 from sgg.config.presets import METHODS
 from sgg.config.resolve import resolve
@@ -43,8 +43,8 @@ class Published(NamedTuple):
     second_hand: bool
 
 
-def published(entry: Entry) -> Published | None:
-    """For a method of that name, if ours ran on the full dataset."""
+def published(entry: MethodResults) -> Published | None:
+    """A paper's figures for the method of this name, if ours ran on the full dataset."""
     format_ = _full_dataset(entry.any_run) if entry.runs else None
     if not format_:
         return None
@@ -72,8 +72,8 @@ def published(entry: Entry) -> Published | None:
     return Published(sources[0]["paper"], with_averages(scores), places, second_hand)
 
 
-def differences(entry: Entry, theirs: Published, families: set[str]) -> list[str]:
-    """Those that bear on a table of these families."""
+def differences(entry: MethodResults, theirs: Published, families: set[str]) -> list[str]:
+    """The differences in protocol that bear on a table of these metric families."""
     run = entry.any_run
     used, nms = run.record["used"], run.result.get("relation_nms", False)
     their_nms = theirs.paper == "EICR" and entry.mode != "sgdet"
@@ -106,7 +106,7 @@ def differences(entry: Entry, theirs: Published, families: set[str]) -> list[str
     return [text for text, holds in found.items() if holds]
 
 
-def _departures(entry: Entry, paper: str) -> list[str]:
+def _departures(entry: MethodResults, paper: str) -> list[str]:
     """The settings, in any seed, that are not those of the paper's row of that name."""
     axes = {"data": "", "backbone": entry.backbone, "mode": entry.mode, "seed": 0}
     if is_plugin(entry.backbone):
@@ -123,7 +123,7 @@ def _departures(entry: Entry, paper: str) -> list[str]:
     return [key for key in dict.fromkeys(keys) if (key, ours[0].get(key)) != ("model.embedding", USUAL_WIDTH)]
 
 
-def _other_word_vectors(run: Run) -> str | None:
+def _other_word_vectors(run: TrialResult) -> str | None:
     """What it has, unless that is the papers' file as far as its name and width tell."""
     if not run.record["identity"]["word_vectors"]:
         return "no word vectors"
@@ -141,7 +141,7 @@ def _methods() -> dict[str, dict[str, Any]]:
     } | METHODS
 
 
-def _full_dataset(run: Run) -> str | None:
+def _full_dataset(run: TrialResult) -> str | None:
     format_, images = run.record["config"]["data"].partition(":")[0], run.result["images"]
     fewest = _file()["full_datasets"].get(format_)
     whole = fewest and all(images[split] >= count for split, count in fewest.items())

@@ -20,7 +20,7 @@ AVERAGES = {"AVG20-100": KS, "AVG50-100": KS[1:]}  # CAModule's two AVG columns
 
 
 @dataclass(frozen=True)
-class Run:
+class TrialResult:
     """A finished trial, on one split."""
 
     files: TrialFiles
@@ -32,7 +32,7 @@ class Run:
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        """Of its training run."""
+        """The stored config.json of the trial's training run."""
         return read_record(self.files.config)
 
     @cached_property
@@ -46,11 +46,11 @@ class Run:
 
     @cached_property
     def truth_digest(self) -> bytes:
-        """Of what it was scored against: the split's relations, and which of them are zero-shot."""
+        """A hash of what the trial was scored against: the split's relations, and which of them are zero-shot."""
         return hashlib.sha256(b"".join(np.asarray(column).tobytes() for column in self.ranks()[0])).digest()
 
     def ranks(self) -> tuple[Truth, np.ndarray]:
-        """With the graph constraint."""
+        """The rank at which each relation was hit, with the graph constraint."""
         image, triplet, zero_shot, ranks = read_arrays(
             self.files.ranks, *(f"{self.split}/{name}" for name in ("image", "triplet", "zero_shot", "constrained"))
         )
@@ -58,19 +58,19 @@ class Run:
 
 
 @dataclass(eq=False)
-class Entry:
-    """A method in one dataset, backbone and mode."""
+class MethodResults:
+    """All seeds of a method, for one dataset, backbone and mode."""
 
     dataset: str
     backbone: str
     mode: str
     method: str
     swept: Swept | None
-    runs: dict[int, Run] = field(default_factory=dict)  # by seed
+    runs: dict[int, TrialResult] = field(default_factory=dict)  # by seed
     lacking: list[str] = field(default_factory=list)  # why each other seed has no scores
 
     @property
-    def any_run(self) -> Run:
+    def any_run(self) -> TrialResult:
         return next(iter(self.runs.values()))
 
     def values(self, metric: str) -> list[float]:
@@ -91,10 +91,10 @@ class Results:
         stored = [row.files(out) if s == "done" else None for row, s in zip(rows, statuses, strict=True)]
         tested = any("test" in read_record(files.result) for files in stored if files)
         self.split = "val" if any(stored) and not tested else "test"
-        entries: dict[tuple[str, ...], Entry] = {}
+        entries: dict[tuple[str, ...], MethodResults] = {}
         for row, status, files in zip(rows, statuses, stored, strict=True):
-            entry = entries.setdefault(row.cell[:4], Entry(*row.cell[:4], row.swept))
-            if files and self.split in (run := Run(files, self.split)).result:
+            entry = entries.setdefault(row.cell[:4], MethodResults(*row.cell[:4], row.swept))
+            if files and self.split in (run := TrialResult(files, self.split)).result:
                 entry.runs[row.cell.seed] = run
             else:
                 entry.lacking.append("failed" if status == "failed" else "missing")
@@ -105,8 +105,8 @@ class Results:
         return "test" if self.split == "test" else "validation"
 
 
-def grouped(entries: list[Entry], *axes: str) -> dict[tuple[str, ...], list[Entry]]:
-    groups: dict[tuple[str, ...], list[Entry]] = {}
+def grouped(entries: list[MethodResults], *axes: str) -> dict[tuple[str, ...], list[MethodResults]]:
+    groups: dict[tuple[str, ...], list[MethodResults]] = {}
     for entry in entries:
         groups.setdefault(tuple(getattr(entry, axis) for axis in axes), []).append(entry)
     return groups

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.planning.config import Range
-from orchestrator.report.results import Run
+from orchestrator.report.results import TrialResult
 from orchestrator.scheduling.search import distribution
 from sgg.metrics.bootstrap import FAMILIES, cross_validated
 from sgg.trial.outputs import TrialFiles
@@ -36,7 +36,7 @@ def honest_score(record: dict[str, Any], out: Path) -> float | None:
     family, _, k = record["metric"].partition("@")
     if family not in FAMILIES or not scored(record):
         return None
-    ranks = [Run(TrialFiles(out, point["run_key"], point["key"]), "val").ranks() for point in scored(record)]
+    ranks = [TrialResult(TrialFiles(out, point["run_key"], point["key"]), "val").ranks() for point in scored(record)]
     if any(len(each) != len(ranks[0][1]) for _, each in ranks):  # the size of the split was searched
         return None
     return cross_validated(ranks[0][0], [each < int(k) for _, each in ranks], family)

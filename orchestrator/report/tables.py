@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.report.gains import GAIN_KS, Comparison
 from orchestrator.report.plain_text import ceiling_notes, selection_notes
 from orchestrator.report.published import differences, published
-from orchestrator.report.results import AVERAGES, Entry, Results, grouped
+from orchestrator.report.results import AVERAGES, MethodResults, Results, grouped
 from sgg.io.files import read_record
 from sgg.metrics.bootstrap import FAMILIES, Gain
 from sgg.metrics.names import KS
@@ -102,7 +102,7 @@ def gain_tables(results: Results, compared: list[Comparison], ks: Sequence[int] 
             yield table
 
 
-def _score_table(name: str, title: str, metrics: Sequence[str], entries: list[Entry]) -> Table:
+def _score_table(name: str, title: str, metrics: Sequence[str], entries: list[MethodResults]) -> Table:
     modes = [mode for (mode,) in grouped(entries, "mode")]
     table = Table(name, title, ["Backbone", "Method"], [(NAMES[mode], metric) for mode in modes for metric in metrics])
     families = {metric.partition("@")[0].split(" AVG")[0] for metric in metrics}
@@ -129,7 +129,7 @@ def _score_table(name: str, title: str, metrics: Sequence[str], entries: list[En
     return table
 
 
-def _value(entry: Entry | None, metric: str) -> Value:
+def _value(entry: MethodResults | None, metric: str) -> Value:
     if entry is None:
         return "-"
     if not entry.runs:
@@ -141,7 +141,7 @@ def _value(entry: Entry | None, metric: str) -> Value:
     return Score(entry.mean(metric), entry.deviation(metric), remark)
 
 
-def _basis(entries: list[Entry], families: set[str]) -> list[str]:
+def _basis(entries: list[MethodResults], families: set[str]) -> list[str]:
     results = [run.result for entry in entries for run in entry.runs.values()]
     seeds = sorted({len(entry.runs) + len(entry.lacking) for entry in entries})
     spread = f"Mean and standard deviation over {' or '.join(map(str, seeds))} seeds."
@@ -162,7 +162,7 @@ def _basis(entries: list[Entry], families: set[str]) -> list[str]:
     return [" ".join(dict.fromkeys(notes))]
 
 
-def _caveats(entries: list[Entry]) -> list[str]:
+def _caveats(entries: list[MethodResults]) -> list[str]:
     done = [entry for entry in entries if entry.runs]
     notes = list(dict.fromkeys(filter(None, (entry.any_run.result["caveat"] for entry in done))))
     suppressing = dict.fromkeys(entry.method for entry in done if entry.any_run.result.get("relation_nms"))

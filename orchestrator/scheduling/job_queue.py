@@ -17,7 +17,7 @@ class _Entry(NamedTuple):
     holds: str | None
 
 
-class Backlog:
+class JobQueue:
     """Lower tiers go first, and within a tier the longest job. A job waits while its claim or a need is held."""
 
     def __init__(self) -> None:
@@ -30,13 +30,13 @@ class Backlog:
 
     @property
     def running(self) -> dict[str, Job]:
-        """By claim."""
+        """The running jobs, by their claim."""
         return {
             claim: entry.job for claim, entry in list(self._started.items())
         }  # a copy: the display's thread asks too
 
     def add(self, job: Job, tier: int, *, needs: Sequence[str] = (), holds: str | None = None) -> None:
-        """From now until it ends, the job holds up those that need what it `holds`."""
+        """Queue a job. Until it ends, it holds up those that need what it `holds`."""
         self._enter(_Entry((tier, -job.length, next(self._numbers)), job, needs, holds))
 
     def next_up(self) -> list[Job]:
@@ -47,13 +47,13 @@ class Backlog:
         return [entry.job for entry in sorted(heap[0] for heap in self._heaps.values() if heap)]
 
     def start(self, job: Job) -> None:
-        """One that `next_up` has just given."""
+        """Mark as running a job that `next_up` has just given."""
         self._started[job.claim] = heapq.heappop(self._heaps[job.resources])
         self._held[job.claim] += 1
         self.waiting -= 1
 
     def end(self, job: Job, *, again: bool = False) -> None:
-        """With `again`, it gets its old place back."""
+        """Mark a job as ended. With `again`, it gets its old place back."""
         ended = self._started.pop(job.claim)
         if again:
             self._enter(ended)

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, Self
 
 from orchestrator.planning.config import Resources
 from orchestrator.privacy import redacted
-from orchestrator.scheduling.pruning import Bar
-from sgg.config.plugins import Code, described
-from sgg.errors import DataChanged, GivenUp, GpuUnusable, InputError, OutOfMemory, disk_is_full
+from orchestrator.scheduling.pruning import PruneThreshold
+from sgg.config.plugins import Code, describe_error
+from sgg.errors import DataChanged, GpuUnusable, InputError, OutOfMemory, TrialPruned, disk_is_full
 from sgg.io.files import has_record, write_record
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
@@ -23,7 +23,7 @@ LIVE_COST = 60  # of an image, against one with cached features. These only have
 MODE_COST = {"predcls": 1, "sgcls": 1.2, "sgdet": 4}
 BACKBONE_COST = {"transformer": 1, "motifs": 1.1, "vctree": 1.3}
 
-JobId = tuple[str, Bar | None]
+JobId = tuple[str, PruneThreshold | None]
 
 
 class Job(NamedTuple):
@@ -35,12 +35,14 @@ class Job(NamedTuple):
     claim: str  # two jobs with the same claim never run at once
     result: Path
     failure: Path
-    bar: Bar | None = None  # for a search point that may be pruned
+    threshold: PruneThreshold | None = None  # for a search point that may be pruned
 
     @classmethod
-    def of_trial(cls, label: str, trial: Trial, resources: Resources, out: Path, bar: Bar | None = None) -> Self:
+    def of_trial(
+        cls, label: str, trial: Trial, resources: Resources, out: Path, threshold: PruneThreshold | None = None
+    ) -> Self:
         files = TrialFiles(out, trial.run_key, trial.key)
-        return cls(label, trial, resources, trial.run_key, files.result, files.failure, bar)
+        return cls(label, trial, resources, trial.run_key, files.result, files.failure, threshold)
 
     @classmethod
     def of_shard(cls, shard: Shard, resources: Resources, out: Path) -> Self:
@@ -49,7 +51,7 @@ class Job(NamedTuple):
 
     @property
     def id(self) -> JobId:
-        return self.task.key, self.bar
+        return self.task.key, self.threshold
 
     @property
     def done(self) -> bool:
@@ -82,7 +84,10 @@ def disk_full(out: Path) -> str:
 
 
 def attempt(job: Job, out: Path, *, gpu: bool) -> Outcome:
-    """Only the loss of a team's other worker is raised, since only that is worth a retry."""
+    """Run a job, and record any failure.
+
+    Only the loss of another worker of the trial is raised, since only that is worth a retry.
+    """
     notices, log = BufferingHandler(capacity=100), logging.getLogger("sgg")
     log.addHandler(notices)
     try:
@@ -100,8 +105,14 @@ def _run(job: Job, out: Path, gpu: bool) -> Outcome:
         if isinstance(job.task, Shard):
             run_extraction(job.task, out, gpu=gpu, threads=job.resources.cpus)
         else:
-            run_trial(job.task, out, gpu=gpu, threads=job.resources.cpus, give_up=job.bar and job.bar.verdict)
-    except GivenUp:
+            run_trial(
+                job.task,
+                out,
+                gpu=gpu,
+                threads=job.resources.cpus,
+                should_prune=job.threshold and job.threshold.pruned_at,
+            )
+    except TrialPruned:
         return Outcome("pruned")
     except (DataChanged, GpuUnusable) as error:
         return Outcome("halted", str(error))
@@ -111,7 +122,7 @@ def _run(job: Job, out: Path, gpu: bool) -> Outcome:
         if disk_is_full(error):
             return Outcome("halted", disk_full(out))
         worded = isinstance(error, InputError | FloatingPointError | OutOfMemory)
-        message = redacted(str(error) if worded else described(error, *_own_code(job)))
+        message = redacted(str(error) if worded else describe_error(error, *_own_code(job)))
         details = {"diverged": isinstance(error, FloatingPointError), "traceback": redacted(traceback.format_exc())}
         with suppress(OSError):
             write_record(job.failure, {"error": message, **details})
@@ -124,7 +135,7 @@ def _own_code(job: Job) -> Iterable[Code]:
 
 
 def prepare_process(*, gpu: bool) -> None:
-    """Call this before CUDA is first used."""
+    """Set a worker's CUDA variables. Call this before CUDA is first used."""
     if gpu:  # cuDNN would keep 10,000 plans of some 200 kB, and live features have a new shape in most steps
         os.environ.setdefault("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "4096")
     else:  # or Adam's step takes some memory on a GPU that another trial holds

@@ -30,7 +30,7 @@ class Row:
         return TrialFiles(out, self.run_key, self.key) if self.run_key and self.key else None
 
     def is_done(self, out: Path) -> bool:
-        """With the plain rule as well."""
+        """Whether the trial is done, and so is the scoring of its weights under the plain rule."""
         return self.status(out) == "done" and replace(self, key=self.plain_key or self.key).status(out) == "done"
 
     def status(self, out: Path) -> Status:
@@ -86,7 +86,7 @@ class Manifest:
         write_record(_file(out, self.name), asdict(self))
 
     def shown_rows(self) -> list[Row]:
-        """Its rows, with each decision rule's weights under the plain rule before it, unless another row has those."""
+        """The rows to report. A decision rule's weights also get a row under the plain rule, if no row has them."""
         rows, shown = [], {(*row.cell[:3], row.key) for row in self.rows}
         for row in self.rows:
             if row.plain_key and (place := (*row.cell[:3], row.plain_key)) not in shown:

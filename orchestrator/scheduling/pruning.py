@@ -10,20 +10,20 @@ from sgg.trial.outputs import MetricLog
 FEWEST_PEERS = 2
 
 
-class Verdict(NamedTuple):
+class PrunedAt(NamedTuple):
     step: int
     score: float
 
 
-class Bar(NamedTuple):
+class PruneThreshold(NamedTuple):
     """What a point's best score so far has to reach: the median of its peers' at the same step.
 
-    The verdict depends on the log alone. So the worker and the search agree on it, and it is the same if some other
+    The decision depends on the log alone. So the worker and the search agree on it, and it is the same if some other
     trial has trained that run to its end.
     """
 
     metric: str
-    heights: tuple[tuple[int, float], ...]  # by step
+    medians: tuple[tuple[int, float], ...]  # by step
 
     @classmethod
     def of(cls, metric: str, peers: Iterable[dict[int, float]], steps: range) -> Self:
@@ -35,14 +35,14 @@ class Bar(NamedTuple):
         judged = sorted(step for step in scores if step in steps and len(scores[step]) >= FEWEST_PEERS)
         return cls(metric, tuple((step, median(scores[step])) for step in judged))
 
-    def verdict(self, log: MetricLog) -> Verdict | None:
+    def pruned_at(self, log: MetricLog) -> PrunedAt | None:
         curve = best_so_far(log, self.metric)
-        behind = (step for step, height in self.heights if curve.get(step, height) < height)
-        return next((Verdict(step, curve[step]) for step in behind), None)
+        behind = (step for step, median_score in self.medians if curve.get(step, median_score) < median_score)
+        return next((PrunedAt(step, curve[step]) for step in behind), None)
 
 
 def best_so_far(log: MetricLog, metric: str) -> dict[int, float]:
-    """By the step of each validation."""
+    """A run's best score so far, by the step of each validation."""
     curve, best = {}, 0.0
     for entry in log.read():
         if (score := entry["metrics"].get(f"val/{metric}")) is not None:

@@ -1,4 +1,4 @@
-"""What to run next. Ray, or a plain loop, takes jobs from the agenda and hands them back when they end."""
+"""What to run next. Ray, or a plain loop, takes jobs from the scheduler and hands them back when they end."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -6,18 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.planning.config import Cell
-from orchestrator.planning.plan import Draft, Plan, PlannedTrial
-from orchestrator.scheduling.job_queue import Backlog
+from orchestrator.planning.plan import TrialTemplate, Plan, PlannedTrial
+from orchestrator.scheduling.job_queue import JobQueue
 from orchestrator.scheduling.jobs import Job, JobId, Outcome, disk_full
 from orchestrator.scheduling.manifest import Manifest, Row, SearchRow
 from orchestrator.scheduling.search import Search, search_key
 from sgg.errors import DataChanged, InputError, disk_is_full
 from sgg.io.files import digest, write_record
-from sgg.trial.cache_specs import view_sets
+from sgg.trial.cache_specs import cache_specs
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
 from sgg.trial.reruns import Reruns
-from sgg.vision.feature_cache import ViewSet
+from sgg.vision.feature_cache import CacheSpec
 
 EXTRACTION, POINTS, MATRIX = range(3)  # in order of priority: each holds up the next
 LOST = "Its process died at every try. If memory ran out, lower train.batch_size or resources.max_concurrent. Last:"
@@ -25,39 +25,39 @@ LOST = "Its process died at every try. If memory ran out, lower train.batch_size
 Admit = Callable[[Sequence[Job], Collection[Job]], Job | None]  # chooses among candidates, given the running jobs
 
 
-class Agenda:
+class Scheduler:
     """Making one only reads the output folder. Nothing is written before `start`."""
 
     def __init__(self, plan: Plan, out: Path) -> None:
         self.plan, self.out = plan, out
         planned = {search_key(each): each for each in reversed(plan.searches)}  # equal ones are one, named by the first
         self.searches = {key: Search(planned[key], out) for key in reversed(planned)}
-        self.rows = {trial.draft.cell: _row(trial) for trial in plan.trials}
+        self.rows = {trial.template.cell: _row(trial) for trial in plan.trials}
         self.errors: dict[JobId, str] = {}
         self.halted: str | None = None  # why nothing more starts
-        self._backlog = Backlog()
+        self._job_queue = JobQueue()
         self._waiting = list(plan.trials)
         self._losses: Counter[JobId] = Counter()
         self._queued: set[JobId] = set()
         self._searches_of: dict[JobId, dict[str, Search]] = defaultdict(dict)  # those that a job is a point of
-        self._view_sets: dict[ViewSet, ViewSet] = {}  # one of each, so that its key is worked out once
+        self._cache_specs: dict[CacheSpec, CacheSpec] = {}  # one of each, so that its key is worked out once
         self._reruns = Reruns(out, again=plan.rerun)
         self._release()
 
     @property
     def running(self) -> dict[str, Job]:
-        """By claim."""
-        return self._backlog.running
+        """The running jobs, by their claim."""
+        return self._job_queue.running
 
     @property
     def finished(self) -> bool:
-        return not self.running and bool(self.halted or not (self._waiting or self._backlog.waiting))
+        return not self.running and bool(self.halted or not (self._waiting or self._job_queue.waiting))
 
     @property
     def remaining(self) -> int:
         """Jobs that have yet to end, counting the points that searches will propose."""
         unasked = sum(search.spec.trials - len(search.points) for search in self.searches.values())
-        return unasked + len(self._waiting) + self._backlog.waiting + len(self.running)
+        return unasked + len(self._waiting) + self._job_queue.waiting + len(self.running)
 
     @property
     def failed(self) -> bool:
@@ -68,13 +68,13 @@ class Agenda:
         return bool(self.halted) or any(rows) or any(points)
 
     @property
-    def has_teams(self) -> bool:
-        return any(draft.resources.workers > 1 for draft in self.unfinished())
+    def has_multi_worker_jobs(self) -> bool:
+        return any(template.resources.workers > 1 for template in self.unfinished())
 
-    def unfinished(self) -> list[Draft]:
+    def unfinished(self) -> list[TrialTemplate]:
         """The trials and searches that have something left to run."""
-        trials = [trial.draft for trial in self.plan.trials if not self.rows[trial.draft.cell].is_done(self.out)]
-        return trials + [search.planned.draft for search in self.searches.values() if not search.finished]
+        trials = [trial.template for trial in self.plan.trials if not self.rows[trial.template.cell].is_done(self.out)]
+        return trials + [search.planned.template for search in self.searches.values() if not search.finished]
 
     def start(self) -> list[Cell]:
         """Publish the manifest, and return the finished cells that it no longer lists. Failed trials start afresh."""
@@ -89,9 +89,9 @@ class Agenda:
 
     def take(self, admit: Admit | None = None) -> Job | None:
         """A job that can start now, if there is one."""
-        candidates = [] if self.halted else self._backlog.next_up()
+        candidates = [] if self.halted else self._job_queue.next_up()
         if job := admit(candidates, self.running.values()) if admit else next(iter(candidates), None):
-            self._backlog.start(job)
+            self._job_queue.start(job)
             job.failure.unlink(missing_ok=True)
         return job
 
@@ -99,12 +99,12 @@ class Agenda:
         """Queue a job again whose process was lost, unless it has had its retries."""
         self._losses[job.id] += 1
         if again := self._losses[job.id] <= self.plan.limits.retries:
-            self._backlog.end(job, again=True)
+            self._job_queue.end(job, again=True)
         return again
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         """Take back a job that has ended. If extraction failed, the trials that need it try again, and fail alike."""
-        self._backlog.end(job)
+        self._job_queue.end(job)
         if outcome.kind == "halted":  # it says nothing about a search's point, so no search hears of it
             self.halted = outcome.error
             return
@@ -137,8 +137,8 @@ class Agenda:
             search.propose(self.errors)
             for number, trial in search.trials.items():
                 if not search.points[number].settled and search.is_due(number):
-                    label, resources = f"{_search_row(search)}, point {number}", search.planned.draft.resources
-                    job = Job.of_trial(label, trial, resources, self.out, search.bar(number))
+                    label, resources = f"{_search_row(search)}, point {number}", search.planned.template.resources
+                    job = Job.of_trial(label, trial, resources, self.out, search.threshold(number))
                     self._searches_of[job.id][search.key] = search
                     self._queue(job, trial, POINTS)
             if search.finished:
@@ -148,7 +148,7 @@ class Agenda:
         """Queue the matrix trials whose searches have all ended."""
         waiting, plain_trials = [], []
         for planned in self._waiting:
-            row = self.rows[planned.draft.cell]
+            row = self.rows[planned.template.cell]
             searches = [self.searches[key] for key in row.searches]
             if not all(search.finished for search in searches):
                 waiting.append(planned)
@@ -160,31 +160,31 @@ class Agenda:
                     if search.best is None:
                         raise InputError(f"Every point of search {search.planned.name} failed.")
                     row.searched |= search.points[search.best].values
-                trial = self._reruns.latest(Trial.of(planned.draft.with_values(row.searched)))
+                trial = self._reruns.latest(Trial.of(planned.template.with_values(row.searched)))
             except InputError as error:
                 row.error = str(error)
             else:
                 row.run_key, row.key = trial.run_key, trial.key
-                self._queue(Job.of_trial(str(row.cell), trial, planned.draft.resources, self.out), trial, MATRIX)
+                self._queue(Job.of_trial(str(row.cell), trial, planned.template.resources, self.out), trial, MATRIX)
                 if trial.config.decision != "plain":
                     plain_trials.append((planned, plain := trial.under_plain_rule()))
                     row.plain_key = plain.key
         for planned, plain in plain_trials:  # last, since another row may be that very trial
-            label = f"{planned.draft.cell}, plain rule"
-            self._queue(Job.of_trial(label, plain, planned.draft.resources, self.out), plain, MATRIX)
+            label = f"{planned.template.cell}, plain rule"
+            self._queue(Job.of_trial(label, plain, planned.template.resources, self.out), plain, MATRIX)
         self._waiting = waiting
 
     def _queue(self, job: Job, trial: Trial, tier: int) -> None:
         if not self._is_new(job):
             return
         needs = []
-        for views in view_sets(trial.config, trained=TrialFiles(self.out, trial.run_key, trial.key).weights.exists()):
-            if views not in self._view_sets:
-                self._view_sets[views] = views
+        for views in cache_specs(trial.config, trained=TrialFiles(self.out, trial.run_key, trial.key).weights.exists()):
+            if views not in self._cache_specs:
+                self._cache_specs[views] = views
                 for shard in filter(self._is_new, (Job.of_shard(s, job.resources, self.out) for s in views.shards)):
-                    self._backlog.add(shard, EXTRACTION, holds=views.key)
-            needs.append(self._view_sets[views].key)
-        self._backlog.add(job, tier, needs=needs)
+                    self._job_queue.add(shard, EXTRACTION, holds=views.key)
+            needs.append(self._cache_specs[views].key)
+        self._job_queue.add(job, tier, needs=needs)
 
     def _is_new(self, job: Job) -> bool:
         """Whether it is neither done nor has been met before."""
@@ -215,11 +215,11 @@ class Agenda:
 
 
 def _search_row(search: Search) -> SearchRow:
-    return SearchRow(search.planned.draft.cell, search.planned.name, search.key)
+    return SearchRow(search.planned.template.cell, search.planned.name, search.key)
 
 
 def _row(planned: PlannedTrial) -> Row:
     searches = [search_key(search) for search in planned.searches]
     return Row(
-        planned.draft.cell, digest([Trial.of(planned.draft.config).key, searches]), searches, swept=planned.swept
+        planned.template.cell, digest([Trial.of(planned.template.config).key, searches]), searches, swept=planned.swept
     )

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.planning.config import Range
 from orchestrator.planning.plan import PlannedSearch
 from orchestrator.scheduling.jobs import JobId
-from orchestrator.scheduling.pruning import Bar, Verdict, best_so_far
+from orchestrator.scheduling.pruning import PrunedAt, PruneThreshold, best_so_far
 from sgg.errors import DataChanged, InputError
 from sgg.io.files import digest, has_record, read_record, write_record
 from sgg.trial.keys import Trial
@@ -35,7 +35,7 @@ class Point:
     key: str | None = None
     score: float | None = None
     error: str | None = None
-    pruned: Verdict | None = None
+    pruned: PrunedAt | None = None
 
     @property
     def settled(self) -> bool:
@@ -47,7 +47,7 @@ def search_file(out: Path, key: str) -> Path:
 
 
 def search_key(planned: PlannedSearch) -> str:
-    return digest([Trial.of(planned.draft.config).key, planned.spec.design])
+    return digest([Trial.of(planned.template.config).key, planned.spec.design])
 
 
 class Search:
@@ -55,11 +55,11 @@ class Search:
         self.planned, self.spec, self.out, self.key = planned, planned.spec, out, search_key(planned)
         self.points: list[Point] = []
         self.trials: dict[int, Trial] = {}  # by point
-        self._bars: dict[int, Bar | None] = {}
+        self._bars: dict[int, PruneThreshold | None] = {}
         self._curves: dict[int, dict[int, float]] = {}
         file = search_file(out, self.key)
         for stored in read_record(file)["points"] if file.exists() else ():
-            self._add(stored["values"]).pruned = stored.get("pruned") and Verdict(*stored["pruned"])
+            self._add(stored["values"]).pruned = stored.get("pruned") and PrunedAt(*stored["pruned"])
         self.settle({})
 
     @property
@@ -77,27 +77,30 @@ class Search:
         for number, trial in self.trials.items():
             if (point := self.points[number]).settled or not self.is_due(number):
                 continue
-            files, bar = TrialFiles(self.out, trial.run_key, trial.key), self.bar(number)
-            if verdict := bar and bar.verdict(files.log):
-                point.pruned = verdict
+            files, threshold = TrialFiles(self.out, trial.run_key, trial.key), self.threshold(number)
+            if pruned_at := threshold and threshold.pruned_at(files.log):
+                point.pruned = pruned_at
             elif has_record(files.result):
                 point.score = read_record(files.result)["val"][self.spec.metric]
             elif has_record(files.failure) and read_record(files.failure).get("diverged"):
                 point.error = files.error()
             else:
-                point.error = errors.get((trial.key, bar))
+                point.error = errors.get((trial.key, threshold))
 
     def is_due(self, number: int) -> bool:
-        """Whether a point may run. Its bar, if it has one, needs the earlier points to have ended."""
+        """Whether a point may run. Its pruning threshold, if it has one, needs the earlier points to have ended."""
         return self.spec.prune_after is None or self._has_its_basis(number)
 
-    def bar(self, number: int) -> Bar | None:
-        """From the points that it was proposed from. Under EICR scores say little until the curriculum is over."""
+    def threshold(self, number: int) -> PruneThreshold | None:
+        """A point's pruning threshold, from the points that it was proposed from.
+
+        Under EICR scores say little until the curriculum is over.
+        """
         if self.spec.prune_after is not None and number not in self._bars:
             config, earlier = self.trials[number].config, self.points[: self._known(number)]
             first = max(config.curriculum_end, math.ceil(self.spec.prune_after * config.train.steps))
             peers = [self._curve(peer) for peer, point in enumerate(earlier) if point.score is not None]
-            self._bars[number] = Bar.of(self.spec.metric, peers, range(first, config.train.steps))
+            self._bars[number] = PruneThreshold.of(self.spec.metric, peers, range(first, config.train.steps))
         return self._bars.get(number)
 
     def propose(self, errors: Mapping[JobId, str]) -> None:
@@ -132,7 +135,7 @@ class Search:
 
     def _add(self, values: dict[str, Any]) -> Point:
         try:
-            trial = self.trials[len(self.points)] = Trial.of(self.planned.draft.with_values(values))
+            trial = self.trials[len(self.points)] = Trial.of(self.planned.template.with_values(values))
             self.points.append(Point(values, trial.run_key, trial.key))
         except InputError as error:
             self.points.append(Point(values, error=str(error)))
@@ -143,7 +146,7 @@ class Search:
         tried = [point.values for point in self.points]
         for values in self._candidates(known):
             with suppress(InputError):
-                if values not in tried and self.planned.draft.with_values(values):
+                if values not in tried and self.planned.template.with_values(values):
                     break
         return values
 

@@ -23,7 +23,7 @@ ROOT = "experiment"
 RUN_STATUS = {"running": "RUNNING", "interrupted": "KILLED", "failed": "FAILED", "done": "FINISHED"}
 
 
-class Points(NamedTuple):
+class StepMetrics(NamedTuple):
     """Metrics at one step."""
 
     step: int
@@ -35,13 +35,13 @@ class Points(NamedTuple):
 class Content:
     params: dict[str, Any] = field(default_factory=dict)
     tags: dict[str, Any] = field(default_factory=dict)
-    curves: list[Points] = field(default_factory=list)
+    curves: list[StepMetrics] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)  # text, by file name
     files: dict[str, Path] = field(default_factory=dict)  # larger artifacts, which never change
     ended: float | None = None
 
 
-class View(NamedTuple):
+class MlflowRun(NamedTuple):
     id: str
     parent: str | None
     name: str
@@ -52,11 +52,11 @@ class View(NamedTuple):
 
 
 def metric_name(name: str) -> str:
-    """MLflow refuses '@' in a name."""
+    """A metric's name in MLflow, which refuses '@'."""
     return name.replace("@", "_at_")
 
 
-def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
+def mlflow_runs(manifest: Manifest, out: Path, *, active: bool) -> Iterator[MlflowRun]:
     """Parents come before their children. A trial appears once it has started. `active`: a driver is at work."""
     unfinished, rows = "RUNNING" if active else "KILLED", manifest.shown_rows()
     statuses = [row.status(out) for row in rows]
@@ -64,13 +64,13 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
     page = report_folder(out, manifest.name) / PAGE
     written = page.exists() and page.stat().st_mtime_ns
     version = digest([[(row.cell, row.key) for row in rows], status != "RUNNING" and statuses, written])
-    yield View(ROOT, None, manifest.name, status, version, partial(_experiment, manifest, out, page))
+    yield MlflowRun(ROOT, None, manifest.name, status, version, partial(_experiment, manifest, out, page))
 
     for search in manifest.searches:
         record = search.record(out)
         status = unfinished if not record["finished"] else "FAILED" if record["best"] is None else "FINISHED"
         id_ = digest([search.cell, search.name, search.key])
-        yield View(id_, ROOT, str(search), status, digest(record), partial(_search, search, record, out))
+        yield MlflowRun(id_, ROOT, str(search), status, digest(record), partial(_search, search, record, out))
         for number, point in enumerate(record["points"]):
             if point["key"]:
                 params = {f"searched.{key}": value for key, value in point["values"].items()}
@@ -79,7 +79,7 @@ def views(manifest: Manifest, out: Path, *, active: bool) -> Iterator[View]:
                 name = f"{search.name} point {number}"
                 if point.get("pruned"):
                     labels.tags["sgg.pruned_at"] = point["pruned"][0]
-                    yield View(f"{id_}/{number}", id_, name, "KILLED", "pruned", *_of_trial(files, labels))
+                    yield MlflowRun(f"{id_}/{number}", id_, name, "KILLED", "pruned", *_of_trial(files, labels))
                 else:
                     yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
 
@@ -93,13 +93,15 @@ def _labels(kind: str, cell: Cell, params: dict[str, Any]) -> Content:
     return Content(params=cell._asdict() | params, tags={"sgg.kind": kind})
 
 
-def _trial_view(id_: str, parent: str, name: str, files: TrialFiles, labels: Content, active: bool) -> Iterator[View]:
+def _trial_view(
+    id_: str, parent: str, name: str, files: TrialFiles, labels: Content, active: bool
+) -> Iterator[MlflowRun]:
     status = files.status()
     if status == "running" and not active:
         status = "interrupted"  # its process is on its way out
     if status != "pending":
         stamps = [path.stat().st_mtime_ns for path in (files.log.path, files.result) if path.exists()]
-        yield View(id_, parent, name, RUN_STATUS[status], digest([stamps, PLACE]), *_of_trial(files, labels))
+        yield MlflowRun(id_, parent, name, RUN_STATUS[status], digest([stamps, PLACE]), *_of_trial(files, labels))
 
 
 def _of_trial(files: TrialFiles, labels: Content) -> tuple[Callable[[], Content], Callable[[], float | None]]:
@@ -114,7 +116,7 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
     content.tags["sgg.folder"] = files.folder
     if files.config.exists():
         content.params |= read_record(files.model / CONFIG)["used"]
-    content.curves = [Points(**entry) for entry in files.log.read()]
+    content.curves = [StepMetrics(**entry) for entry in files.log.read()]
     if has_record(files.result):
         result = read_record(files.result)
         content.tags |= {f"sgg.{name}": result[name] for name in ("synthetic", "zero_shot", "selected_step")}
@@ -122,7 +124,7 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
         # MLflow's tables show a curve's last point, so the chosen checkpoint's scores get names of their own.
         groups = {"val_selected": result["val"], "test": result.get("test", {})}
         scores = {f"{group}/{name}": score for group, each in groups.items() for name, score in each.items()}
-        content.curves.append(Points(result["selected_step"], result["finished"], scores))
+        content.curves.append(StepMetrics(result["selected_step"], result["finished"], scores))
         if labels.tags["sgg.kind"] == "trial":
             content.files = model_files(files.model)
     content.ended = content.curves[-1].time if content.curves else None
@@ -141,7 +143,7 @@ def _search(search: SearchRow, record: dict[str, Any], out: Path) -> Content:
         if point["score"] is not None:
             best = max(best, point["score"])
             finished = TrialFiles(out, point["run_key"], point["key"]).result.stat().st_mtime
-            content.curves.append(Points(number, finished, {"search/score": point["score"], "search/best": best}))
+            content.curves.append(StepMetrics(number, finished, {"search/score": point["score"], "search/best": best}))
         elif not (point["error"] or point.get("pruned")):
             break  # later points wait, so that the curve is sent in order
     if record["finished"] and record["best"] is not None:

@@ -24,7 +24,7 @@ def outside_store() -> str | None:
 
 
 def open_own_store(out: Path) -> str:
-    """Its address, which holds from the working directory that this sets."""
+    """Open the output folder's store. Gives its address, which holds from the working directory that this sets."""
     from mlflow import MlflowClient, __version__
 
     empty = cache_folder() / f"mlflow-{__version__}.db"  # making the tables takes seconds

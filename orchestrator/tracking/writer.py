@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator import privacy
 from orchestrator.scheduling.manifest import Manifest, is_driven
-from orchestrator.tracking.runs import View, metric_name, views
+from orchestrator.tracking.runs import MlflowRun, metric_name, mlflow_runs
 from orchestrator.tracking.store import ARTIFACTS, artifact_root, open_own_store, outside_store
 from sgg.errors import InputError
 from sgg.io.files import digest, link
@@ -27,7 +27,7 @@ IDLE_PER_BUSY = 10  # so that looking through a long sweep takes the same share 
 LOCK_SECONDS = 60
 NO_ARTIFACTS = "MLflow has the scores, but its artifact store did not take the files."
 # By default, one call to a server that is down blocks for four minutes. A retry could also create a run twice.
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+SHORT_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 QUIET = {"MLFLOW_LOGGING_LEVEL": "CRITICAL", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # they show addresses
 
 
@@ -79,7 +79,7 @@ def catch_up(out: Path) -> dict[str, int]:
 
 
 def _variables() -> dict[str, str]:
-    return {name: os.environ.get(name, value) for name, value in IMPATIENT.items()} | QUIET | privacy.MLFLOW
+    return {name: os.environ.get(name, value) for name, value in SHORT_TIMEOUTS.items()} | QUIET | privacy.MLFLOW
 
 
 def _store_lock(out: Path) -> FileLock:
@@ -91,7 +91,7 @@ def _cause(error: Exception) -> str:
 
 
 def _milliseconds(seconds: float | None) -> int | None:
-    """MLflow takes None for the present."""
+    """A time as MLflow wants it. It takes None for the present."""
     return None if seconds is None else int(1000 * seconds)
 
 
@@ -129,13 +129,13 @@ class Writer:
 
     def sync(self, *, active: bool) -> None:
         started = time.process_time()
-        current = list(views(Manifest.open(self.out, self.name), self.out, active=active))
+        current = list(mlflow_runs(Manifest.open(self.out, self.name), self.out, active=active))
         self.scan_seconds = time.process_time() - started
-        for view in current:
-            run = self.runs.get(view.id) or self._create(view)
-            if not run.deleted and (run.status, run.version, run.current) != (view.status, view.version, True):
-                self.runs[view.id] = self._update(run, view)
-        for id_ in self.runs.keys() - {view.id for view in current}:
+        for wanted in current:
+            run = self.runs.get(wanted.id) or self._create(wanted)
+            if not run.deleted and (run.status, run.version, run.current) != (wanted.status, wanted.version, True):
+                self.runs[wanted.id] = self._update(run, wanted)
+        for id_ in self.runs.keys() - {wanted.id for wanted in current}:
             if (run := self.runs[id_]).current and not run.deleted:
                 self.client.set_tag(run.run_id, "sgg.current", False)
                 status = "KILLED" if run.status == "RUNNING" else run.status
@@ -156,19 +156,19 @@ class Writer:
             if not (token := page.token):
                 return
 
-    def _create(self, view: View) -> Mirrored:
-        tags = {"sgg.id": view.id, "sgg.folder_id": self.folder_id}
-        if view.parent:
-            tags["mlflow.parentRunId"] = self.runs[view.parent].run_id
-        run = self.client.create_run(self.experiment, _milliseconds(view.started()), tags, view.name)
-        self.runs[view.id] = Mirrored(run.info.run_id)
-        return self.runs[view.id]
+    def _create(self, wanted: MlflowRun) -> Mirrored:
+        tags = {"sgg.id": wanted.id, "sgg.folder_id": self.folder_id}
+        if wanted.parent:
+            tags["mlflow.parentRunId"] = self.runs[wanted.parent].run_id
+        run = self.client.create_run(self.experiment, _milliseconds(wanted.started()), tags, wanted.name)
+        self.runs[wanted.id] = Mirrored(run.info.run_id)
+        return self.runs[wanted.id]
 
-    def _update(self, run: Mirrored, view: View) -> Mirrored:
+    def _update(self, run: Mirrored, wanted: MlflowRun) -> Mirrored:
         """Points go in order of step, and only past a curve's last. So none is doubled, wherever a writer died."""
         from mlflow.entities import Metric, Param, RunTag
 
-        content = view.content()
+        content = wanted.content()
         metrics = [
             Metric(metric_name(name), value, int(1000 * points.time), points.step)
             for points in content.curves
@@ -177,7 +177,7 @@ class Writer:
         ]
         params = [Param(key, str(value)) for key, value in content.params.items()]
         self.client.log_batch(run.run_id, metrics, params, synchronous=True)
-        version = view.version
+        version = wanted.version
         try:
             for file_name, path in content.files.items():
                 if outside_store():
@@ -190,11 +190,11 @@ class Writer:
             self.unsent, version = error, f"{version} without artifacts"
         tags = content.tags | {"sgg.version": version, "sgg.current": True}
         self.client.log_batch(run.run_id, tags=[RunTag(k, str(v)) for k, v in tags.items()], synchronous=True)
-        if view.status not in (run.status, "RUNNING"):
-            self.client.set_terminated(run.run_id, view.status, _milliseconds(content.ended))
-        elif view.status != run.status:
-            self.client.update_run(run.run_id, view.status)
-        return Mirrored(run.run_id, view.status, view.version, {**run.steps, **{m.key: m.step for m in metrics}})
+        if wanted.status not in (run.status, "RUNNING"):
+            self.client.set_terminated(run.run_id, wanted.status, _milliseconds(content.ended))
+        elif wanted.status != run.status:
+            self.client.update_run(run.run_id, wanted.status)
+        return Mirrored(run.run_id, wanted.status, wanted.version, {**run.steps, **{m.key: m.step for m in metrics}})
 
 
 def follow(out: Path, name: str) -> None:

@@ -44,11 +44,11 @@ class Code(Settings):
 
     @property
     def copy_folder(self) -> Path:
-        """It is there once this user has chosen to run the code, on this machine."""
+        """Where the code's copy is kept. It is there once this user has chosen to run the code, on this machine."""
         return cache_folder() / "plugins" / digest([self.module, self.files, *map(str, self.data.values())])
 
     def write(self, folder: Path) -> None:
-        """With links to the data files, so that a module finds those beside it."""
+        """Write a copy of the code, with links to the data files, so that a module finds those beside it."""
         beside = {name: path for name, path in self.data.items() if not Path(name).is_absolute()}
         for name in (*self.files, *beside):
             if not (folder / name).parent.resolve().is_relative_to(folder.resolve()):
@@ -73,12 +73,12 @@ def is_plugin(part: str) -> bool:
 
 
 def module_of(part: str) -> str:
-    """The top-level one."""
+    """The top-level module of a module:Class name."""
     return part.partition(":")[0].partition(".")[0]
 
 
 def find_code(module: str, folders: Sequence[Path]) -> Code:
-    """In the first of these folders that has it, or else wherever Python would import it from."""
+    """Find a module in the first of these folders that has it, or else wherever Python would import it from."""
     if module in sys.stdlib_module_names or module == "__main__":
         raise InputError(f"Python keeps the name '{module}' for itself. Put your class in a file with another name.")
     root = next((folder.resolve() for folder in folders if _own_files(folder, module)), None)
@@ -105,7 +105,7 @@ def load_class[T](part: str, code: Code | None, base: type[T]) -> type[T]:
             _import_from(code, module_name)
         module = importlib.import_module(module_name)
     except Exception as error:  # it is the user's code, which can raise anything
-        raise InputError(f"{part}: importing {module_name} failed. {described(error, code)}") from error
+        raise InputError(f"{part}: importing {module_name} failed. {describe_error(error, code)}") from error
     found = getattr(module, name, None)
     if found is None:
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
@@ -115,15 +115,15 @@ def load_class[T](part: str, code: Code | None, base: type[T]) -> type[T]:
     return found
 
 
-def described(error: Exception, *code: Code | None) -> str:
-    """With the last line of the user's own that it came through, if there is one."""
+def describe_error(error: Exception, *code: Code | None) -> str:
+    """An error's message, with the last line of the user's code that it came through, if there is one."""
     own = tuple(f"/{name}" for each in code if each for name in each.files)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(own)]
     return "".join(f"{f.filename}, line {f.lineno}: " for f in frames[-1:]) + f"{type(error).__name__}: {error}"
 
 
 def _import_from(code: Code, module: str) -> None:
-    """From the user's folder while that is unchanged, so that tracebacks point there. Otherwise from a copy."""
+    """Import from the user's folder while that is unchanged, so that tracebacks point there. Otherwise from a copy."""
     tops = {PurePosixPath(name).parts[0].removesuffix(".py") for name in code.files}
     version = code.digest, [file_state(path) for path in code.inputs if path.exists()]
     if module in sys.modules and _imported.get(module_of(module)) == version:

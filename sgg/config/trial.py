@@ -20,7 +20,7 @@ from sgg.utils.settings import OWN_PART, Settings, choose, part
 from sgg.vision.config import VisionConfig
 
 BACKBONES = ("motifs", "vctree", "transformer")
-Backbone = Annotated[str, part(*BACKBONES)]
+BackboneName = Annotated[str, part(*BACKBONES)]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
 Selection = Annotated[str, AfterValidator(lambda name: choose(name, [*METRICS, *OPEN_IMAGES_METRICS, "last"]))]
@@ -151,7 +151,7 @@ class TrialSettings(Settings):
 
 class TrialConfig(TrialSettings):
     data: str  # FORMAT:PATH
-    backbone: Backbone
+    backbone: BackboneName
     mode: Mode
     seed: int = Field(ge=0, lt=2**63)
     code: dict[str, Code] = Field(default_factory=dict)  # of its own parts, by module
@@ -188,7 +188,7 @@ class TrialConfig(TrialSettings):
 
     @property
     def predictions(self) -> bool:
-        """Whether those on the test split are written."""
+        """Whether the predictions on the test split are written to a file."""
         return self.evaluation.predictions and self.evaluation.test
 
     @property
@@ -263,7 +263,7 @@ class TrialConfig(TrialSettings):
         return self.model_copy(update={"decision": "plain", "evaluation": evaluation}).of_trial()
 
     def of_trial(self) -> Self:
-        """With the defaults of the decision rules that it does not use, and none of their code."""
+        """These settings, with the defaults of the decision rules that it does not use, and none of their code."""
         unused = {"additive": AdditiveConfig(), "bayes": BayesConfig(), "decision_options": {}}
         unused.pop("decision_options" if is_plugin(self.decision) else self.decision, None)
         code = {module: self.code[module] for module in own_modules(vars(self))}
@@ -288,7 +288,7 @@ class TrialConfig(TrialSettings):
 
 
 def own_modules(settings: Mapping[str, Any]) -> list[str]:
-    """Those that some settings name parts from."""
+    """The users' modules that these settings name."""
     parts = (str(settings.get(slot)).strip() for slot in PLUGGABLE)
     return list(dict.fromkeys(module_of(name) for name in parts if re.fullmatch(OWN_PART, name)))
 

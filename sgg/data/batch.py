@@ -15,7 +15,10 @@ from sgg.ops import ragged
 
 @dataclass(frozen=True)
 class Batch:
-    """It holds no relations, so no model can see which pairs are related. What a mode withholds is None."""
+    """A model's input.
+
+    It holds no relations, so no model can see which pairs are related. What a mode withholds is None.
+    """
 
     counts: np.ndarray  # [B] objects in each image, at least 1; on the host, so that shapes never wait for a GPU
     boxes: Tensor  # [N, 4] in the frame of `sgg.data.frame`
@@ -28,7 +31,7 @@ class Batch:
     targets: Tensor | None = None  # [N] the labels to learn, when those modes train; 0 for a stray detection
     class_boxes: Tensor | None = None  # [N, C + 1, 4] each object's box for each class, when SGDet is evaluated
     appearance: Tensor | None = None  # [N, width] with cached features
-    stacks: Sequence[Any] = ()  # with live features, the images as `Stack`s
+    stacks: Sequence[Any] = ()  # with live features, the images as `ImageStack`s
     maps: Any = None  # and, once the frozen network has seen them, a `Pooler`
 
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sgg.data.formats import coco
 from sgg.data.scenes import Dataset, Scene, Scenes
-from sgg.errors import InputError, some, writing_to
+from sgg.errors import InputError, abridged, writing_to
 from sgg.io.files import atomic
 
 
@@ -14,7 +14,7 @@ def export(dataset: Dataset, root: Path) -> list[Path]:
     """The splits as they are used, validation included, with the same class ids. Images are not copied."""
     paths = {split: root / split / coco.FILE_NAME for split, scenes in dataset.splits.items() if len(scenes)}
     if taken := [path for path in paths.values() if path.exists()]:
-        raise InputError(f"Nothing was written, since this would replace {some(taken)}. Give another folder.")
+        raise InputError(f"Nothing was written, since this would replace {abridged(taken)}. Give another folder.")
     info = {"synthetic": dataset.synthetic, "caveat": dataset.caveat}
     with writing_to(root):
         for split, path in paths.items():

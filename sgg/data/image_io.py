@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from sgg.data.scenes import Dataset
 from sgg.errors import InputError
-from sgg.io.files import fingerprint, recall
+from sgg.io.files import disk_cached, fingerprint
 
 MOST_PIXELS = 150_000_000
 SHAPE_SLACK = 0.02  # by which a resized copy's proportions may differ, besides a pixel's rounding
@@ -39,13 +39,16 @@ class Flaws(NamedTuple):
 
 
 def open_image(file: File, *, upright: bool = True, stated: Sequence[float] | None = None) -> Image.Image:
-    """As RGB. It is turned as its EXIF tag says, unless only the unturned pixels fit the `stated` width and height."""
+    """Open an image as RGB.
+
+    It is turned as its EXIF tag says, unless only the unturned pixels fit the `stated` width and height.
+    """
     with _opened(file) as image:
         return as_rgb(image, upright=upright and _is_turned(image, stated))
 
 
 def as_rgb(image: Image.Image, *, upright: bool = True) -> Image.Image:
-    """What is transparent becomes white."""
+    """Convert to RGB. What is transparent becomes white."""
     if upright and (turn := TURNS.get(_orientation(image))):
         image = image.transpose(Image.Transpose[turn])
         image.info.pop("exif")
@@ -64,7 +67,7 @@ def check_image(path: Path | str) -> Image.Image:
 
 
 def flaws(dataset: Dataset, split: str) -> Flaws:
-    """Of the files that are there. It decodes each, so the answer is kept."""
+    """The flaws of a split's image files. Each file is decoded, so the answer is cached."""
     scenes = dataset.splits[split]
     paths = dataset.find_images(split, scenes.names)
     sizes = {path: size for path, size in zip(paths, scenes.sizes.tolist(), strict=True) if path}
@@ -75,13 +78,13 @@ def flaws(dataset: Dataset, split: str) -> Flaws:
         sentences = [[text for kind, text, _ in verdicts if kind == name] for name in Flaws._fields[:-1]]
         return json.dumps([*sentences, [pixels for *_, pixels in verdicts]])
 
-    *sentences, pixels = json.loads(recall("image-checks", [fingerprint(*sizes), sizes, dataset.upright], inspect))
+    *sentences, pixels = json.loads(disk_cached("image-checks", [fingerprint(*sizes), sizes, dataset.upright], inspect))
     by_path = dict(zip(sizes, pixels, strict=True))
     return Flaws._make([*sentences, [by_path.get(str(path)) for path in paths]])
 
 
 def _inspect(path: str, stated: Sequence[float], upright: bool) -> tuple[str | None, str, str | None]:
-    """Its kind of flaw, a sentence about that, and the hash of its pixels."""
+    """A file's kind of flaw, a sentence about that, and the hash of its pixels."""
     try:
         with _opened(path) as image:
             turned = upright and _is_turned(image, stated) and _orientation(image) in QUARTER_TURNS

@@ -19,7 +19,7 @@ _SOURCES = sorted(path for name in ("data", "io", "ops") for path in (Path(__fil
 PARSERS = digest([path.read_text("utf-8") for path in _SOURCES])  # as this process has imported them
 
 
-def remembered(name: Any, content: str, parse: Callable[[], Dataset]) -> Dataset:
+def parse_cached(name: Any, content: str, parse: Callable[[], Dataset]) -> Dataset:
     """There is one copy for each name. It holds while the annotations' content and the code that parses them do."""
     file, version = cache_folder() / "datasets" / f"{digest(name)}.safetensors", content + PARSERS
     with suppress(OSError, SafetensorError), safe_open(file, "numpy") as stored:

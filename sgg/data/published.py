@@ -12,7 +12,7 @@ ZERO_SHOT_LIST = "0a499a46d65b48c0"
 
 
 def is_published(predicates: Sequence[str]) -> bool:
-    """Background comes first."""
+    """Whether these predicates, with background first, are those of a published dataset."""
     return digest(sorted(predicates[1:])) in PREDICATES
 
 

@@ -27,8 +27,8 @@ class Sample(NamedTuple):
     related: np.ndarray  # [K, 2] every pair that matches a relation; (i, i) too, where one detection fits both ends
 
 
-class Limits(NamedTuple):
-    """For each image."""
+class PairLimits(NamedTuple):
+    """The most pairs that are sampled from each image."""
 
     pairs: int
     positives: int
@@ -42,7 +42,7 @@ class Purpose(IntEnum):
     FLIP = 4
 
 
-class Dice:
+class StepRandom:
     """The random numbers of one step, for a batch whose images have these indices among all training images."""
 
     def __init__(self, seed: int, step: int, images: np.ndarray) -> None:
@@ -63,16 +63,21 @@ def images_at(step: int, batch_size: int, num_images: int, seed: int) -> np.ndar
     return np.array([_shuffled(num_images, seed, epoch)[place] for epoch, place in zip(epochs, places, strict=True)])
 
 
-def sample_given(truth: Scenes, dice: Dice, limits: Limits) -> Sample:
+def sample_given(truth: Scenes, step_random: StepRandom, limits: PairLimits) -> Sample:
     """Among ground-truth boxes. Every pair that is not labelled is a negative, the reverse of a positive too."""
-    pairs, rows = ragged.ordered_pairs(truth.box_counts), _one_row_per_pair(truth, dice)
+    pairs, rows = ragged.ordered_pairs(truth.box_counts), _one_row_per_pair(truth, step_random)
     targets = np.zeros(len(pairs), np.int64)
     targets[_find(pairs, truth.relation_boxes[rows])] = truth.relations[rows, 2]
-    return _within_limits(pairs, targets, truth.relation_boxes[rows], truth.box_counts, dice, limits)
+    return _within_limits(pairs, targets, truth.relation_boxes[rows], truth.box_counts, step_random, limits)
 
 
 def sample_detected(
-    truth: Scenes, counts: np.ndarray, boxes: np.ndarray, assigned: np.ndarray, dice: Dice, limits: Limits
+    truth: Scenes,
+    counts: np.ndarray,
+    boxes: np.ndarray,
+    assigned: np.ndarray,
+    step_random: StepRandom,
+    limits: PairLimits,
 ) -> Sample:
     """Among detections: so many in each image, with these boxes and assigned labels.
 
@@ -86,7 +91,7 @@ def sample_detected(
     match_offsets = ragged.offsets_of(matched)[detection_offsets]  # each true box's rows of the next two
     near, overlap = near[matched], overlap[matched]
 
-    rows = _one_row_per_pair(truth, dice)
+    rows = _one_row_per_pair(truth, step_random)
     subjects, offsets = ragged.select(match_offsets, truth.relation_boxes[rows, 0])
     rows = np.repeat(rows, np.diff(offsets))
     objects, offsets = ragged.select(match_offsets, truth.relation_boxes[rows, 1])
@@ -96,7 +101,7 @@ def sample_detected(
     rows, ends = rows[distinct], ends[distinct]
 
     # The earliest of exponential waits, one at the rate of each weight, are a weighted draw without replacement.
-    uniform = dice.uniform(Purpose.MATCH, np.bincount(truth.relation_images[rows], minlength=len(truth)))
+    uniform = step_random.uniform(Purpose.MATCH, np.bincount(truth.relation_images[rows], minlength=len(truth)))
     order = np.lexsort((-np.log1p(-uniform) / overlap[ends].prod(axis=1), rows))
     kept = order[ragged.slots(np.bincount(rows)) < MATCHES_PER_RELATION]
 
@@ -109,7 +114,7 @@ def sample_detected(
     pairs = np.concatenate([pairs, dummies])
     targets = np.concatenate([truth.relations[rows[kept], 2], np.zeros(len(pairs) - len(kept), np.int64)])
     order = np.lexsort(pairs.T[::-1])
-    return _within_limits(pairs[order], targets[order], related, counts, dice, limits)
+    return _within_limits(pairs[order], targets[order], related, counts, step_random, limits)
 
 
 def assign_labels(proposals: np.ndarray, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -118,9 +123,9 @@ def assign_labels(proposals: np.ndarray, boxes: np.ndarray, labels: np.ndarray) 
     return np.where(overlap.max(axis=1) >= MATCH_IOU, labels[overlap.argmax(axis=1)], 0)
 
 
-def _one_row_per_pair(truth: Scenes, dice: Dice) -> np.ndarray:
+def _one_row_per_pair(truth: Scenes, step_random: StepRandom) -> np.ndarray:
     """For each labelled pair of two different boxes, one of its relations at random."""
-    rows = np.argsort(dice.uniform(Purpose.PREDICATE, truth.relation_counts), kind="stable")
+    rows = np.argsort(step_random.uniform(Purpose.PREDICATE, truth.relation_counts), kind="stable")
     rows = rows[truth.relations[rows, 0] != truth.relations[rows, 1]]
     return rows[np.unique(truth.relation_boxes[rows] @ (len(truth.boxes), 1), return_index=True)[1]]
 
@@ -130,7 +135,12 @@ def _find(sorted_pairs: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 
 def _within_limits(
-    pairs: np.ndarray, targets: np.ndarray, related: np.ndarray, objects: np.ndarray, dice: Dice, limits: Limits
+    pairs: np.ndarray,
+    targets: np.ndarray,
+    related: np.ndarray,
+    objects: np.ndarray,
+    step_random: StepRandom,
+    limits: PairLimits,
 ) -> Sample:
     """Random positives up to their limit, and random negatives in what room is left. `pairs` are sorted."""
     image = ragged.owners(objects)[pairs[:, 0]]
@@ -139,9 +149,9 @@ def _within_limits(
     sizes = np.bincount(group, minlength=2 * len(objects))
     positives = np.minimum(sizes[::2], limits.positives)
     quota = np.column_stack([positives, limits.pairs - positives]).ravel()
-    order = np.argsort(group + dice.uniform(Purpose.PAIR, counts).astype(np.float64), kind="stable")
+    order = np.argsort(group + step_random.uniform(Purpose.PAIR, counts).astype(np.float64), kind="stable")
     kept = np.sort(order[ragged.slots(sizes) < np.repeat(quota, sizes)])
-    return Sample(pairs[kept], targets[kept], dice.uniform(Purpose.OBJECTIVE, counts)[kept], related)
+    return Sample(pairs[kept], targets[kept], step_random.uniform(Purpose.OBJECTIVE, counts)[kept], related)
 
 
 @lru_cache(maxsize=2)

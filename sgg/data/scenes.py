@@ -171,7 +171,10 @@ class Dataset:
         return Path(path or self.image_folders[split][-1] / name)
 
     def find_images(self, split: str, names: Iterable[str]) -> list[str | None]:
-        """As text, since making 100,000 Path objects takes longer than looking for the files."""
+        """The paths of these images.
+
+        They are text, since making 100,000 Path objects takes longer than looking for the files.
+        """
         folders = [str(folder) for folder in self.image_folders[split] if folder.is_dir()]
         places = ((os.path.join(folder, name) for folder in folders) for name in names)  # noqa: PTH118
         return [next(filter(os.path.isfile, paths), None) for paths in places]

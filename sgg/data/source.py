@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from sgg.data.formats import coco, gqa200, oiv6, toy, vg150
-from sgg.data.parse_cache import remembered
+from sgg.data.parse_cache import parse_cached
 from sgg.data.scenes import Dataset
-from sgg.errors import DataChanged, InputError, some
+from sgg.errors import DataChanged, InputError, abridged
 from sgg.io.files import digest, fingerprint
 from sgg.utils.settings import choose
 
@@ -64,7 +64,7 @@ class Source:
 
     def load(self) -> Dataset:
         if missing := [path for path in self.files().values() if not path.is_file()]:
-            raise InputError(f"{self} lacks {some(missing)}.")
+            raise InputError(f"{self} lacks {abridged(missing)}.")
         return _load(self, self.fingerprint())
 
 
@@ -77,4 +77,4 @@ def _load(source: Source, content: str) -> Dataset:
         return dataset
 
     place = [str(path) for path in (source.root.absolute(), *source.files().values())]
-    return remembered([source.format, place, source.validation_images], content, parse)
+    return parse_cached([source.format, place, source.validation_images], content, parse)

@@ -67,7 +67,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Statistics:
+class TrainStatistics:
     """Each count is computed when it is first asked for. Both sizes include background."""
 
     scenes: Scenes
@@ -108,7 +108,7 @@ class Statistics:
 
     @cached_property
     def _sparse_bias(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Its background [C + 1, C + 1], and the triplets that occur [T, 3] with their entries [T]."""
+        """The frequency bias of background [C + 1, C + 1], and the triplets that occur [T, 3] with theirs [T]."""
         scenes = self.scenes if self.bias_scenes is None else self.bias_scenes
         _, first, counts = np.unique(triplet_codes(scenes.triplets), return_index=True, return_counts=True)
         triplets, background = scenes.triplets[first], 1 + self._touching_pairs(scenes)
@@ -126,7 +126,7 @@ class Statistics:
     def _touching_pairs(self, split: Scenes) -> np.ndarray:
         """Ordered pairs of boxes that intersect, related or not; in an image that has none, all its pairs."""
         counts = np.zeros((self.num_classes, self.num_classes), np.int64)
-        for images in ragged.runs(split.box_counts**2, PAIRS_AT_ONCE):
+        for images in ragged.chunks(split.box_counts**2, PAIRS_AT_ONCE):
             scenes = split.take(images)
             pairs = ragged.ordered_pairs(scenes.box_counts)
             touching = has_area(meet(scenes.boxes[pairs[:, 0]], scenes.boxes[pairs[:, 1]]))

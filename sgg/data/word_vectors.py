@@ -11,7 +11,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from sgg.errors import InputError, some
+from sgg.errors import InputError, abridged
 from sgg.io.files import atomic, cache_folder
 
 OWN_VECTORS = "word_vectors.txt"  # in a dataset's folder; used unless the experiment names a file
@@ -25,7 +25,7 @@ def cached_file(name: str) -> Path:
     return cache_folder() / "words" / f"{name}.txt"
 
 
-def located(given: Path, *, fetch: bool = True) -> Path:
+def locate(given: Path, *, fetch: bool = True) -> Path:
     """Where a file is. A name among DOWNLOADS is fetched the first time or, without `fetch`, stays a name."""
     if str(given) not in DOWNLOADS:
         return given.expanduser().absolute()
@@ -97,7 +97,7 @@ def _opened(path: Path, width: int | None) -> Iterator[IO[bytes]]:
             fitting = names if len(names) == 1 else [name for name in names if f".{width or USUAL_WIDTH}d." in name]
             if len(fitting) != 1:
                 raise InputError(
-                    f"{path} holds {some(names, 5) or 'no text file'}. Set model.embedding to the width of one."
+                    f"{path} holds {abridged(names, 5) or 'no text file'}. Set model.embedding to the width of one."
                 )
             with archive.open(fitting[0]) as member:
                 yield member

@@ -15,7 +15,7 @@ from sgg.ops.boxes import clip, has_area
 
 
 @with_config(ConfigDict(extra="forbid"))
-class Given(TypedDict):
+class GivenBoxes(TypedDict):
     image: NotRequired[str]
     boxes: list[Box]
     labels: NotRequired[list[int | str] | None]
@@ -28,17 +28,20 @@ class _Coco(TypedDict):
     categories: list[coco.Category]
 
 
-def read_boxes(path: Path, images: Sequence[Path]) -> list[Given]:
-    """For each image, from one entry, a list of them, or a COCO annotation file. An entry names the end of a path."""
+def read_boxes(path: Path, images: Sequence[Path]) -> list[GivenBoxes]:
+    """Each image's boxes, from one entry, a list of them, or a COCO annotation file.
+
+    An entry names the end of a path.
+    """
     content = read_json(path)
     if isinstance(content, dict) and "annotations" in content:
         entries = _from_coco(checked(TypeAdapter(_Coco).validate_python, content, str(path)), path)
     else:
         listed = content if isinstance(content, list) else [content]
-        entries = checked(TypeAdapter(list[Given]).validate_python, listed, str(path))
+        entries = checked(TypeAdapter(list[GivenBoxes]).validate_python, listed, str(path))
     if len(entries) == len(images) == 1 and "image" not in entries[0]:
         return entries
-    by_path: dict[tuple[str, ...], Given] = {}
+    by_path: dict[tuple[str, ...], GivenBoxes] = {}
     for row, entry in enumerate(entries):
         if "image" not in entry:
             raise InputError(f'{path}: entry {row} does not say which image it is for. Add "image", its file name.')
@@ -57,10 +60,10 @@ def read_boxes(path: Path, images: Sequence[Path]) -> list[Given]:
     return found
 
 
-def _from_coco(file: _Coco, path: Path) -> list[Given]:
+def _from_coco(file: _Coco, path: Path) -> list[GivenBoxes]:
     names = {category["id"]: category["name"].strip() for category in file["categories"]}
     entries: dict[int | str, Any] = {
-        image["id"]: Given(image=image["file_name"], size=(image["width"], image["height"]), boxes=[], labels=[])
+        image["id"]: GivenBoxes(image=image["file_name"], size=(image["width"], image["height"]), boxes=[], labels=[])
         for image in file["images"]
     }
     for row, annotation in enumerate(file["annotations"]):

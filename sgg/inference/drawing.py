@@ -23,18 +23,18 @@ PANEL, ROW = 6.5, 0.36  # inches
 
 
 def draw(image: File | Image.Image, graphs: Sequence[SceneGraph], path: Path | str) -> None:
-    """As a PNG. Several graphs of the image stand side by side, each under its boxes."""
+    """Draw an image's scene graphs as a PNG. Several graphs of the image stand side by side, each under its boxes."""
     picture = as_rgb(image) if isinstance(image, Image.Image) else open_image(image)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    heights = PANEL * min(picture.height / picture.width, 1.2), ROW * max(4, *(len(g["relations"]) for g in graphs))
+    medians = PANEL * min(picture.height / picture.width, 1.2), ROW * max(4, *(len(g["relations"]) for g in graphs))
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 10}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         if len(graphs) == 1:
-            figure = Figure((2 * PANEL, max(heights) + 0.4), layout="constrained")
+            figure = Figure((2 * PANEL, max(medians) + 0.4), layout="constrained")
             panels = [figure.subplots(1, 2)]
         else:
-            figure = Figure((PANEL * len(graphs), sum(heights) + 0.4), layout="constrained")
-            panels = list(figure.subplots(2, len(graphs), height_ratios=heights).T)
+            figure = Figure((PANEL * len(graphs), sum(medians) + 0.4), layout="constrained")
+            panels = list(figure.subplots(2, len(graphs), height_ratios=medians).T)
         for graph, (left, right) in zip(graphs, panels, strict=True):
             names = _names(graph)
             _draw_boxes(left, picture, graph, names)
@@ -45,7 +45,7 @@ def draw(image: File | Image.Image, graphs: Sequence[SceneGraph], path: Path | s
 
 
 def _names(graph: SceneGraph) -> list[str]:
-    """Objects of one class are numbered."""
+    """The objects' captions. Objects of one class are numbered."""
     classes = [each["class"] for each in graph["objects"]]
     totals, seen, names = Counter(classes), Counter[str](), []
     for name in classes:
@@ -90,8 +90,8 @@ def _draw_graph(axes: Axes, graph: SceneGraph, names: Sequence[str]) -> None:
     columns = []
     for x, column in zip((0.13, 0.87), ends, strict=True):
         order = sorted(set(column), key=lambda index: mean(row for row, each in enumerate(column) if each == index))
-        heights = {index: (place + 0.5) / len(order) for place, index in enumerate(order)}
-        columns.append({i: _tag(axes, x, y, names[i], COLOURS[i % len(COLOURS)]) for i, y in heights.items()})
+        medians = {index: (place + 0.5) / len(order) for place, index in enumerate(order)}
+        columns.append({i: _tag(axes, x, y, names[i], COLOURS[i % len(COLOURS)]) for i, y in medians.items()})
     for row, relation in enumerate(relations):
         middle = _tag(
             axes, 0.5, (row + 0.5) / len(relations), f"{relation['predicate']:.24}  {relation['score']:.2g}", "w"

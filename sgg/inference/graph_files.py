@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg.errors import writing_to
-from sgg.inference.boxes_file import Given
+from sgg.inference.boxes_file import GivenBoxes
 from sgg.inference.drawing import draw
 from sgg.inference.model import Model
 from sgg.inference.scene_graph import SceneGraph
@@ -14,7 +14,7 @@ from sgg.io.files import atomic
 
 
 def predict_files(
-    models: Sequence[Model], images: Sequence[Path], boxes: Sequence[Given] | None, out: Path, top: int
+    models: Sequence[Model], images: Sequence[Path], boxes: Sequence[GivenBoxes] | None, out: Path, top: int
 ) -> Iterator[tuple[list[SceneGraph], Path]]:
     """Each image's graphs, one for each model, and their picture. Images of the same name are numbered."""
     taken: set[str] = set()

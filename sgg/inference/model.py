@@ -12,12 +12,12 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from sgg.config.trial import BayesConfig, TrialConfig
-from sgg.data.image_index import forget_surveys, require_images
+from sgg.data.image_index import forget_image_indexes, require_images
 from sgg.data.image_io import File, as_rgb, fits, open_image
 from sgg.data.scenes import MOST_BOXES, Scene, Scenes
 from sgg.errors import InputError, writing_to
 from sgg.inference.predict import predict
-from sgg.inference.saved_model import Trained
+from sgg.inference.saved_model import SavedModel
 from sgg.inference.scene_graph import SceneGraph, named
 from sgg.io.typed_json import Box, checked
 from sgg.methods.rules import Rule
@@ -31,10 +31,10 @@ from sgg.runtime.device import Hardware, cpu_threads
 from sgg.runtime.gpus import has_gpu
 from sgg.utils.dotted_keys import flatten, nest
 from sgg.utils.settings import choose
-from sgg.vision.batch_source import Views
+from sgg.vision.batch_source import BatchSource
 from sgg.vision.extract import BoxSource, hf_box_source, load_extractor, views_of
 from sgg.vision.feature_cache import ViewKind
-from sgg.vision.live_extractor import Sight
+from sgg.vision.live_extractor import LiveExtractor
 
 # Settings that weights leave open: where things are, where the boxes come from, and how to decide and score.
 OPEN = (
@@ -47,14 +47,14 @@ UNKNOWN_IN_REFERENCE = ("model.heads", "model.frequency_bias", "vision.image_siz
 
 
 class Model:
-    """From a trial's `model` folder, or a relation checkpoint of the reference, with some `settings` changed.
+    """A trial's `model` folder or a relation checkpoint of the reference, opened with some `settings` changed.
 
     A model with parts from a module that this machine has never run is refused, unless `trust_code` is set.
     """
 
     def __init__(self, path: Path | str, settings: Mapping[str, Any] | None = None, *, trust_code: bool = False):
         self.path, self._changes = Path(path).expanduser(), flatten(settings or {})
-        self._trained = trained = Trained.open(self.path)
+        self._trained = trained = SavedModel.open(self.path)
         stored = flatten({key: value for key, value in trained.settings.items() if key != "code"})
         own_mode, is_ours = stored.get("mode"), trained.vocabulary is not None
         allowed = OPEN + (() if is_ours else UNKNOWN_IN_REFERENCE)
@@ -91,7 +91,10 @@ class Model:
         return self._trained.vocabulary or self._trained.checked_names(self.config)
 
     def evaluate(self, data: str | None = None, split: str = "test", predictions: Path | str | None = None) -> Summary:
-        """Its scores on a split of FORMAT:PATH, by default the data it was trained on. It can write `predictions`."""
+        """Score the model on a split of FORMAT:PATH, by default the data it was trained on.
+
+        It can write `predictions`.
+        """
         config = self.config_for(split).model_copy(update={"data": data or self.config.data})
         if split == "val" and self._trained.saw_validation(config):
             raise InputError(f"{self.path} was trained on these validation images too. Score it on the test split.")
@@ -99,7 +102,7 @@ class Model:
             raise InputError(f"{config.data} has no {split} split.")
         self._trained.checked_names(config)
         if config.features != "none":
-            forget_surveys()
+            forget_image_indexes()
             require_images(config.source, split)
         written = {split: Path(predictions).expanduser()} if predictions else {}
         for file in written.values():
@@ -115,7 +118,7 @@ class Model:
         return self.config.model_copy(update={"validation_images": None}) if alone else self.config
 
     def zero_shot(self, split: str) -> Path | None:
-        """A trial's own list describes the test split."""
+        """The list of zero-shot triplets for a split, if any. A trial's own is for the test split."""
         return self.config.evaluation.zero_shot if split == "test" or "evaluation.zero_shot" in self._changes else None
 
     def predict(
@@ -127,7 +130,7 @@ class Model:
         size: Sequence[float] | None = None,
         top: int = 10,
     ) -> SceneGraph:
-        """Its `top` relations. `boxes` [n, 4] are x1, y1, x2, y2 in pixels, and `labels` their classes' names.
+        """An image's `top` relations. `boxes` [n, 4] are x1, y1, x2, y2 in pixels, and `labels` their classes' names.
 
         With both it does PredCls, with boxes alone SGCls, and with neither SGDet. If the boxes were drawn on a resized
         copy, `size` is its width and height.
@@ -226,8 +229,8 @@ class Model:
         namesakes = (label for label in range(1, len(classes)) if classes[label] == spelt)
         return max(namesakes, key=lambda label: counts.objects[label] if counts else 0)
 
-    def _views(self, picture: Image.Image, scene: Scenes, mode: str) -> Views:
-        config, stored, sight = self.config, None, None
+    def _views(self, picture: Image.Image, scene: Scenes, mode: str) -> BatchSource:
+        config, stored, live_extractor = self.config, None, None
         if config.features != "none":
             source = self._box_source if mode == "sgdet" else None
             extractor = load_extractor(config.vision, len(self.vocabulary[0])).to(self._hardware.device)
@@ -237,12 +240,12 @@ class Model:
                 )
                 stored = _OneView({name: column.cpu().numpy() for name, column in view.items()})
             if config.features == "live":
-                sight = Sight(extractor, config.vision, scene, lambda name, size: picture)
-        return Views(scene, mode, False, stored, self._trained.probe, sight)
+                live_extractor = LiveExtractor(extractor, config.vision, scene, lambda name, size: picture)
+        return BatchSource(scene, mode, False, stored, self._trained.probe, live_extractor)
 
 
 class _OneView(NamedTuple):
-    """In the place of the cache."""
+    """One image's view, which stands in for the feature cache."""
 
     columns: dict[str, np.ndarray]
 

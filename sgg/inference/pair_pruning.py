@@ -10,7 +10,7 @@ from sgg.ops import ragged
 FIRST_ROUND = 128  # pairs of each image. Every further round takes half as many again as have had their turn.
 
 
-def contenders(
+def top_candidate_pairs(
     counts: np.ndarray, scores: np.ndarray, probabilities_of: Callable[[np.ndarray], np.ndarray], ceiling: float = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs [M, 2] and their probabilities, for images with so many objects and these object scores.
@@ -30,8 +30,8 @@ def contenders(
     found: list[np.ndarray] = []
     start, stop = 0, FIRST_ROUND
     while True:
-        bar = np.partition(achieved[:, : max(TOP, start)], -TOP, axis=1)[:, -TOP]
-        rows = np.flatnonzero((turns >= start) & (turns < stop) & (bounds * np.float32(ceiling) >= bar[images]))
+        threshold = np.partition(achieved[:, : max(TOP, start)], -TOP, axis=1)[:, -TOP]
+        rows = np.flatnonzero((turns >= start) & (turns < stop) & (bounds * np.float32(ceiling) >= threshold[images]))
         if start and not len(rows):
             return np.concatenate(taken), np.concatenate(found)
         taken.append(pairs[rows])

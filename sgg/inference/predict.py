@@ -13,7 +13,7 @@ import torch
 from sgg.config.trial import EvaluationConfig
 from sgg.data.batch import Batch
 from sgg.data.scenes import Scenes
-from sgg.inference.pair_pruning import contenders, pairs_with_reverses
+from sgg.inference.pair_pruning import pairs_with_reverses, top_candidate_pairs
 from sgg.io.files import digest
 from sgg.io.tensor_files import is_whole, load_tensors, save_tensors
 from sgg.methods.rules import Plain, Rule
@@ -26,8 +26,8 @@ from sgg.models.relation_model import RelationModel
 from sgg.ops import ragged
 from sgg.runtime.device import Hardware
 from sgg.runtime.memory import memory_for
-from sgg.runtime.prefetch import ReadAhead
-from sgg.vision.batch_source import Views
+from sgg.runtime.prefetch import Prefetcher
+from sgg.vision.batch_source import BatchSource
 
 LIVE_BATCH_SIZE = 4  # each image's feature maps take some 40 MB
 PAIRS_AT_ONCE_ON_GPU = 4096
@@ -36,7 +36,7 @@ PLAIN = Plain()
 
 def evaluate(
     model: RelationModel,
-    views: Views,
+    views: BatchSource,
     truth: Scenes,
     zero_shot: np.ndarray,
     settings: EvaluationConfig,
@@ -46,8 +46,9 @@ def evaluate(
     written: Path | None = None,
     trained_on: np.ndarray | None = None,
 ) -> Summary:
-    """In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label.
+    """Score a model on a split.
 
+    In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label.
     `stored` is as in `predict`, and `written` a file for the predictions and the triplets that it was `trained_on`.
     """
     evaluator = Evaluator(
@@ -55,25 +56,29 @@ def evaluate(
     )
     correct, started, nms = 0, time.monotonic(), settings.relation_nms
     advice = memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair")
-    with advice, hardware.team.writing(written) if written else nullcontext() as file:
+    with advice, hardware.worker_group.writing(written) if written else nullcontext() as file:
         for found in predict(model, views, hardware, settings.batch_size, every_pair=nms, rule=rule, stored=stored):
             predictions = suppressed(found) if nms else found
             evaluator.add(predictions)
             if file:
-                file.writelines(lines(predictions, truth.names, trained_on if hardware.team.leads else None))
+                file.writelines(
+                    lines(predictions, truth.names, trained_on if hardware.worker_group.is_rank_zero else None)
+                )
                 trained_on = None
             if views.mode == "sgcls":
                 correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
-    evaluator.merge(hardware.team.collect(evaluator.tallies))
+    evaluator.merge(hardware.worker_group.all_gather_objects(evaluator.tallies))
     summary = evaluator.summary()
     if views.mode == "sgcls":
-        summary.scores["object_accuracy"] = 100 * sum(hardware.team.collect(correct)) / len(views.scenes.labels)
+        summary.scores["object_accuracy"] = (
+            100 * sum(hardware.worker_group.all_gather_objects(correct)) / len(views.scenes.labels)
+        )
     return summary._replace(seconds=time.monotonic() - started)
 
 
 def predict(
     model: RelationModel,
-    views: Views,
+    views: BatchSource,
     hardware: Hardware,
     batch_size: int | None = None,
     *,
@@ -83,17 +88,17 @@ def predict(
 ) -> Iterator[Predictions]:
     """For each image that has an object, the pairs that can reach its best triplets, or `every_pair`.
 
-    Images of like size share a batch, which saves padding. A team's workers take the batches in turn.
+    Images of like size share a batch, which saves padding. Several workers take the batches in turn.
     In the folder `stored`, all logits are kept, so that the model runs once for any number of rules.
     """
     model.eval()
     by_size = np.argsort(views.counts, kind="stable")
     by_size = by_size[views.counts[by_size] > 0]
-    most = batch_size or (LIVE_BATCH_SIZE if views.sight else len(by_size))
-    runs = ragged.runs(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE)
+    most = batch_size or (LIVE_BATCH_SIZE if views.live_extractor else len(by_size))
+    runs = ragged.chunks(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE)
     batches = [by_size[run[start : start + most]] for run in runs for start in range(0, len(run), most)]
-    batches = batches[hardware.team.rank :: hardware.team.size]
-    loaded = ReadAhead(lambda number: views.batch(batches[number]), len(batches), hardware.loaders)
+    batches = batches[hardware.worker_group.rank :: hardware.worker_group.size]
+    loaded = Prefetcher(lambda number: views.batch(batches[number]), len(batches), hardware.loaders)
     for number, images in enumerate(batches):
         if stored is None:
             yield _predict_batch(model, views, images, *loaded[number], hardware, rule, every_pair)
@@ -120,7 +125,7 @@ def _decided(raw: Predictions, rule: Rule, device: torch.device) -> np.ndarray:
 @torch.no_grad()
 def _predict_batch(
     model: RelationModel,
-    views: Views,
+    views: BatchSource,
     images: np.ndarray,
     batch: Batch,
     framed: Scenes,
@@ -146,10 +151,10 @@ def _predict_batch(
         on_device = torch.from_numpy(pairs).to(hardware.device)
         at_once = PAIRS_AT_ONCE_ON_GPU if on_device.is_cuda else model.features.pairs_at_once
         for start in range(0, len(pairs), at_once):
-            some = on_device[start : start + at_once]
+            abridged = on_device[start : start + at_once]
             with hardware.arithmetic(), hardware.autocast():
-                pair_logits = model(encoded, some)
-            found[start : start + at_once] = rule(pair_logits, classes[some])
+                pair_logits = model(encoded, abridged)
+            found[start : start + at_once] = rule(pair_logits, classes[abridged])
         return _finite(found.cpu().numpy())
 
     # With true labels, no pair has a lower bound than another.
@@ -157,7 +162,7 @@ def _predict_batch(
         pairs = pairs_with_reverses(batch.counts)
         probabilities = probabilities_of(pairs)
     else:
-        pairs, probabilities = contenders(batch.counts, scores, probabilities_of, rule.ceiling)
+        pairs, probabilities = top_candidate_pairs(batch.counts, scores, probabilities_of, rule.ceiling)
     if batch.class_boxes is None:
         boxes = views.scenes.take(images).boxes
     else:

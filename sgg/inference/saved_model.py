@@ -12,7 +12,7 @@ from torch import Tensor
 from sgg.config.plugins import Code
 from sgg.config.trial import TrialConfig, own_modules
 from sgg.data.scenes import Scenes
-from sgg.data.statistics import Counts, Statistics
+from sgg.data.statistics import Counts, TrainStatistics
 from sgg.errors import InputError
 from sgg.inference.predict import evaluate
 from sgg.io.files import cache_folder, read_json, read_record
@@ -27,7 +27,7 @@ from sgg.models import reference_checkpoint, reference_config
 from sgg.models.relation_model import RelationModel
 from sgg.runtime.device import Hardware
 from sgg.runtime.memory import memory_for
-from sgg.trial.batch_sources import open_views
+from sgg.trial.batch_sources import open_batch_source
 from sgg.trial.build import build_distributions, build_model, build_rule
 from sgg.trial.inputs import usual_zero_shot_file
 from sgg.trial.outputs import CONFIG, STATISTICS, WEIGHTS
@@ -38,7 +38,7 @@ UNTRAINED = {"optimizer": "sgd", "lr": 1, "batch_size": 1, "steps": 1, "schedule
 
 
 @dataclass(frozen=True)
-class Trained:
+class SavedModel:
     settings: dict[str, Any]  # as a `TrialConfig` takes them
     weights: dict[str, Tensor]
     path: Path
@@ -50,7 +50,7 @@ class Trained:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """From a model's folder, anything within it, or a relation checkpoint of the reference."""
+        """Open a model's folder, anything within it, or a relation checkpoint of the reference."""
         named, path = path, path.resolve()
         if path.is_dir() or (path.exists() and path.suffix in (".json", ".jsonl", ".safetensors")):
             for folder in (path, *path.parents[:2]):
@@ -91,7 +91,7 @@ class Trained:
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """Of the two vocabularies, with background."""
+        """The numbers of classes and of predicates, each with background."""
         return len(self.weights["backbone.object_embedding.weight"]), len(self.weights["head.classify.weight"])
 
     @property
@@ -99,7 +99,7 @@ class Trained:
         return Probe(**stored) if (stored := under("probe", self.weights)) else None
 
     def model(self, config: TrialConfig) -> RelationModel:
-        """It needs no dataset: what it took from one is in its weights and its stored counts."""
+        """Build the model. It needs no dataset: what it took from one is in its weights and its stored counts."""
         for name in self.identity.keys() & {"detector", "backbone"}:
             if self.identity[name] != config.vision.fingerprints(False).get(name):
                 raise InputError(f"{getattr(config.vision, name)} is not the {name} that {self.path} was trained on.")
@@ -112,7 +112,7 @@ class Trained:
         )
         vectors = self.counts.word_vectors if self.counts else None
         with torch.random.fork_rng(devices=[]):  # building seeds torch, which the caller's program must not notice
-            model = build_model(blank, Statistics(Scenes.of([]), *self.sizes), vectors, self.counts)
+            model = build_model(blank, TrainStatistics(Scenes.of([]), *self.sizes), vectors, self.counts)
         fill(model, self.weights, self.path)
         return model
 
@@ -130,7 +130,10 @@ class Trained:
             return self.model(config).to(device), self.rule(config).to(device)
 
     def code(self, settings: Mapping[str, Any], *, trust: bool) -> dict[str, Code]:
-        """That of the parts which these settings name. A model's folder may be anyone's, so new code needs `trust`."""
+        """The code of the users' parts that these settings name.
+
+        A model's folder may be anyone's, so new code needs `trust`.
+        """
         found = {}
         for module in own_modules(settings):
             if not (stored := self.settings.get("code", {}).get(module)):
@@ -184,7 +187,10 @@ class Trained:
         model, rule = self.on_device(config, hardware.device)
         summaries, seen = {}, self.trained_on(config)
         for split, listed in splits.items():
-            truth, views = dataset.splits[split], open_views(config, split, self.cache, hardware.device, self.probe)
+            truth, views = (
+                dataset.splits[split],
+                open_batch_source(config, split, self.cache, hardware.device, self.probe),
+            )
             unseen, stored = zero_shot_mask(dataset, truth, listed, seen), logits if split == "val" else None
             summary = evaluate(
                 model, views, truth, unseen, config.evaluation, hardware, rule, stored, written.get(split), seen

@@ -108,7 +108,7 @@ def cache_folder() -> Path:
 
 
 class FileState(NamedTuple):
-    """It differs after any write, even one that is undone."""
+    """A file's metadata, which differs after any write, even one that is undone."""
 
     size: int
     inode: int
@@ -121,14 +121,14 @@ def file_state(path: Path | str) -> FileState:
     return FileState(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
-class Watch:
+class FileWatcher:
     """Notices whether files are written from now on. Make it before their content is read or hashed."""
 
     def __init__(self, paths: Iterable[Path | str]) -> None:
         self._states = {str(path): self._state(path) for path in paths}
 
     def require_unchanged(self, *paths: Path | str) -> None:
-        """These files, or else all."""
+        """Raise DataChanged if any of these files, by default all, has been written."""
         if any(self._state(path) != self._states.get(str(path)) for path in paths or self._states):
             raise DataChanged
 
@@ -145,12 +145,12 @@ def fingerprint(*paths: Path | str) -> str:
         states = list(map(file_state, paths))
         # A younger file could change again within one tick of its timestamps.
         settled = time.time() - max((state.changed for state in states), default=0) / 1e9 > 2
-        return recall("fingerprints", [states, list(map(str, paths))], lambda: _hash_all(paths), keep=settled)
+        return disk_cached("fingerprints", [states, list(map(str, paths))], lambda: _hash_all(paths), keep=settled)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
 
 
-def recall(kind: str, key: Any, work_out: Callable[[], str], *, keep: bool = True) -> str:
+def disk_cached(kind: str, key: Any, work_out: Callable[[], str], *, keep: bool = True) -> str:
     """A short answer that is slow to work out, from the cache folder if it is there."""
     memo = cache_folder() / kind / digest(key)
     with suppress(OSError):

@@ -8,12 +8,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from sgg.errors import InputError, some
+from sgg.errors import InputError, abridged
 from sgg.io.torch_files import read_state_dict
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    """Its model's tensors in float32, without the prefix that distributed training adds."""
+    """A checkpoint's model tensors in float32, without the prefix that distributed training adds."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     try:
@@ -24,7 +24,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
 
 
 def renamed(tensors: dict[str, Tensor], rules: dict[str, str]) -> dict[str, Tensor]:
-    """With each regular expression replaced, in order, in every name."""
+    """The tensors, with each regular expression replaced, in order, in every name."""
     for pattern, replacement in rules.items():
         tensors = {re.sub(pattern, replacement, name): value for name, value in tensors.items()}
     return tensors
@@ -34,7 +34,7 @@ def fill(module: nn.Module, tensors: dict[str, Tensor], where: object) -> None:
     """Set all of a module's weights. Tensors that it has no place for are ignored."""
     needed = {name: value for name, value in module.state_dict().items() if not name.endswith("num_batches_tracked")}
     if missing := [name for name in needed if name not in tensors]:
-        raise InputError(f"{where} lacks the weights for {some(missing)}.")
+        raise InputError(f"{where} lacks the weights for {abridged(missing)}.")
     if misfits := [name for name, value in needed.items() if tensors[name].numel() != value.numel()]:
-        raise InputError(f"{where} has weights of an unexpected shape for {some(misfits)}.")
+        raise InputError(f"{where} has weights of an unexpected shape for {abridged(misfits)}.")
     module.load_state_dict({name: tensors[name].reshape(value.shape) for name, value in needed.items()}, strict=False)

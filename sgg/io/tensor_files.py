@@ -13,7 +13,7 @@ from sgg.io.files import atomic, open_arrays, stamp, unstamp
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    """No two tensors may share memory on the host."""
+    """Write tensors and notes atomically. No two tensors may share memory on the host."""
     with atomic(path) as partial:
         on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         partial.touch()

@@ -45,7 +45,7 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_array(path: Path) -> np.ndarray:
-    """From a file that holds one tensor or one NumPy array."""
+    """Read a file that holds one tensor or one NumPy array."""
     with _opened(path) as (saved, read_storage):
         if not isinstance(saved, _Tensor | _Array):
             raise InputError(f"{path} should hold one tensor or one NumPy array, and nothing else.")

@@ -49,7 +49,7 @@ class CAModule(nn.Module):
 
     @classmethod
     def of(cls, counts: Counts, *, alpha: float = 0.7, beta: float = 0.4, **sizes: Any) -> Self:
-        """With Rules 1 and 2, if the counts have word vectors."""
+        """Make the module from training counts. Rules 1 and 2 apply if the counts have word vectors."""
         return cls(Distributions.of(counts).with_rules(counts.word_vectors, alpha, beta), **sizes)
 
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class CAModule(nn.Module):
     def _in_chunks(self, class_pairs: Tensor) -> Tensor:
         if self.training:
             return self.factors(class_pairs)
-        return torch.cat([self.factors(some) for some in class_pairs.split(CLASS_PAIRS_AT_ONCE)])
+        return torch.cat([self.factors(abridged) for abridged in class_pairs.split(CLASS_PAIRS_AT_ONCE)])
 
     def train(self, mode: bool = True) -> Self:
         self._table = None

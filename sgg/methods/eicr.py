@@ -23,7 +23,7 @@ def rarity(counts: np.ndarray) -> np.ndarray:
 
 
 class EICR(Objective):
-    """`curriculum_steps` is the paper's T.
+    """EICR's loss over its three environments. `curriculum_steps` is the paper's T.
 
     For ablations, only some `environments` may count, and only those in `scheduled` follow the curriculum.
     """

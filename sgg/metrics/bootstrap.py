@@ -79,7 +79,7 @@ class Weighted:
 
 
 def gain(differences: np.ndarray) -> Gain:
-    """With its 95% interval, from [seeds, B] differences between two methods under `Weighted.resampled`.
+    """A gain with its 95% interval, from [seeds, B] differences between two methods under `Weighted.resampled`.
 
     Its variance has two parts: the luck of the images that all seeds share, which the replicates show, and all that
     differs between seeds, which only a few values show. docs/report.md explains how they are weighed.

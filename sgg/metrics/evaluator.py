@@ -64,7 +64,7 @@ class Evaluator:
 
     @property
     def tallies(self) -> list[np.ndarray]:
-        """All that it has learnt."""
+        """The arrays that hold the results so far, for merging with another worker's."""
         detected = [] if self._detected is None else [self._detected]
         return [*self._ranks.values(), *detected, *(self._open_images.tallies if self._open_images else ())]
 

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 from pydantic_core import to_json
 
-from sgg.data.checks.box_slips import CORNERS, Boxed, box_slip
+from sgg.data.checks.box_slips import CORNERS, ImageBoxes, box_slip
 from sgg.data.scenes import Dataset
-from sgg.errors import InputError, nearest, some
+from sgg.errors import InputError, abridged, nearest
 from sgg.io.typed_json import Box, Index, checked
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
 from sgg.metrics.prediction_slips import BOX_FORM, Slips
@@ -71,7 +71,7 @@ def score_file(
     evaluator.add(_join(waiting, relation_nms))
     if trained_on is None and (trained_on := reader.trained_on) is not None:
         evaluator.zero_shot = zero_shot_mask(dataset, test, zero_shot, trained_on)
-    notices = [f"Test images without a prediction score 0: {some(test.names[absent])}."] if absent.any() else []
+    notices = [f"Test images without a prediction score 0: {abridged(test.names[absent])}."] if absent.any() else []
     if copies:
         notices.append(
             f"{copies:,} of the {boxes:,} boxes are copies of another in their image. As in the reference's protocol "
@@ -81,8 +81,9 @@ def score_file(
 
 
 def lines(predictions: Predictions, names: np.ndarray, trained_on: np.ndarray | None = None) -> Iterator[str]:
-    """With only the pairs that reach an image's best triplets. `names` are those of the split's images.
+    """The lines of a predictions file, with only the pairs that reach an image's best triplets.
 
+    `names` are those of the split's images.
     The triplets that the model was `trained_on` go into the first line.
     """
     offsets = ragged.offsets_of(predictions.box_counts)
@@ -153,7 +154,7 @@ class _Reader:
         rows, size = test.box_rows(prediction.image), test.sizes[prediction.image]
         distance = distances(prediction.boxes, test.boxes[rows], size)
         for stray in np.flatnonzero(distance.min(axis=1) > BOX_SLACK)[:1]:
-            slip = box_slip([Boxed(prediction.boxes, test.boxes[rows], size)], CORNERS, fewest=2)
+            slip = box_slip([ImageBoxes(prediction.boxes, test.boxes[rows], size)], CORNERS, fewest=2)
             raise InputError(
                 f"{where}: in {self._mode} the boxes are the ground truth's, and {prediction.boxes[stray].tolist()} is "
                 f"none of them{f'; {slip}' if slip else ''}. {BOX_FORM} For detected boxes, use --mode sgdet."

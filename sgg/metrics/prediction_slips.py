@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sgg.data.checks.box_slips import CORNERS, MOST_IMAGES, Boxed, box_slip
+from sgg.data.checks.box_slips import CORNERS, MOST_IMAGES, ImageBoxes, box_slip
 from sgg.data.scenes import Scenes
 from sgg.metrics.matching import IOU_THRESHOLD
 from sgg.metrics.ranking import Prediction
@@ -17,7 +17,7 @@ class Slips:
 
     def __init__(self, truth: Scenes, mode: str) -> None:
         self._truth, self._mode = truth, mode
-        self._images: list[Boxed] = []
+        self._images: list[ImageBoxes] = []
         self._labels = [np.zeros((0, 2), int)]  # true and given, for each true box that is found
         self._predicates = [
             np.zeros((0, 4), int)
@@ -29,7 +29,7 @@ class Slips:
 
     def add(self, prediction: Prediction) -> None:
         truth, rows = self._truth, self._truth.box_rows(prediction.image)
-        self._images.append(Boxed(prediction.boxes, truth.boxes[rows], truth.sizes[prediction.image]))
+        self._images.append(ImageBoxes(prediction.boxes, truth.boxes[rows], truth.sizes[prediction.image]))
         if not len(prediction.pairs):
             return
         found = iou(truth.boxes[rows][:, None], prediction.boxes) >= IOU_THRESHOLD

@@ -49,13 +49,16 @@ class Predictions:
     probabilities: np.ndarray  # [M, P + 1] float32, background first
 
     def constrained(self) -> Ranking:
-        """With the graph constraint: one predicate for each pair."""
+        """The ranking with the graph constraint: one predicate for each pair."""
         rows, filled = self._best_pairs
         predicates, scores = self._best_predicates(rows)
         return Ranking(self.pairs[rows], predicates * filled, scores * filled)
 
     def unconstrained(self, per_pair: int | None = None) -> Ranking:
-        """With all of each pair's predicates, or its best few. No other pair can beat the TOP best pairs' best."""
+        """The ranking with all of each pair's predicates, or its best few.
+
+        No other pair can beat the TOP best pairs' best.
+        """
         rows, filled = self._best_pairs
         probabilities = self.probabilities[rows, 1:]
         scores = probabilities * self._pair_scores[rows, None]
@@ -85,7 +88,7 @@ class Predictions:
         """[B, TOP] rows of `pairs`, and whether each place is filled."""
         image, rows = ragged.owners(self.box_counts)[self.pairs[:, 0]], np.arange(len(self.pairs))
         if len(rows) > 2 * SAMPLE * len(self.images):
-            # Finding each pair's best predicate is most of the work. The likeliest pairs set a bar that spares it.
+            # Finding each pair's best predicate is most of the work. A threshold from the likeliest pairs spares it.
             bounds = _falling(image, self._pair_scores * self.probabilities.max())
             sample = np.flatnonzero(bounds <= self._nth(bounds, SAMPLE)[image])
             rows = np.flatnonzero(bounds <= self._nth(self._best_keys(image, sample), TOP)[image])
@@ -99,7 +102,7 @@ class Predictions:
         return order[(ragged.offsets_of(counts)[:-1, None] + np.arange(TOP)) * filled], filled
 
     def _best_predicates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of some pairs, with their scores."""
+        """The best predicate of each of these pairs, and its score."""
         predicates = self.probabilities[rows, 1:].argmax(axis=-1) + 1
         return predicates, self._pair_scores[rows] * self.probabilities[rows, predicates]
 

@@ -9,7 +9,7 @@ BOX_SLACK = 2  # pixels by which a given box may be off, after a resize and back
 
 
 def distances(given: np.ndarray, true: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """[n, t] by the corner that is furthest off."""
+    """[n, t] the distance from each given box to each true one, by the corner that is furthest off."""
     return np.abs(clip(given, size)[:, None] - true).max(axis=2)
 
 

@@ -37,7 +37,7 @@ class RelationModel(nn.Module):
 
     @property
     def num_predicates(self) -> int:
-        """Without background."""
+        """The number of predicates, without background."""
         return self.head.classify.out_features - 1
 
     def encode(self, batch: Batch) -> Encoded:

@@ -32,7 +32,7 @@ def ordered_pairs(counts: np.ndarray) -> np.ndarray:
     return np.stack([first, second + (second >= first)], axis=1)
 
 
-def runs(costs: np.ndarray, budget: int) -> list[np.ndarray]:
+def chunks(costs: np.ndarray, budget: int) -> list[np.ndarray]:
     """Consecutive groups, cut into runs that each exceed the budget by less than their last group's cost."""
     run = offsets_of(costs)[:-1] // budget
     return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(run)) + 1) if len(costs) else []

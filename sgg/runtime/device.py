@@ -7,7 +7,7 @@ from typing import Self
 
 import torch
 
-from sgg.runtime.distributed import Team
+from sgg.runtime.distributed import WorkerGroup
 from sgg.runtime.gpus import require_gpu
 from sgg.runtime.precision import without_tf32
 
@@ -18,7 +18,7 @@ LOADERS = 4
 class Hardware:
     device: torch.device
     half: torch.dtype | None = None  # the type of mixed precision, if it is on
-    team: Team = field(default_factory=Team.current)
+    worker_group: WorkerGroup = field(default_factory=WorkerGroup.current)
 
     @classmethod
     def choose(cls, gpu: bool, precision: str) -> Self:
@@ -44,7 +44,7 @@ class Hardware:
             return tensor.pin_memory()
 
     def arithmetic(self) -> AbstractContextManager[None]:
-        """For forward and backward passes. Without mixed precision, nothing is rounded below float32."""
+        """The context for forward and backward passes. Without mixed precision, nothing is rounded below float32."""
         return without_tf32() if self.device.type == "cuda" and not self.half else nullcontext()
 
     def autocast(self) -> torch.autocast:

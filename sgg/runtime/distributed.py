@@ -1,4 +1,4 @@
-"""The workers that train one trial together. Most trials have a team of one, for which all this costs nothing."""
+"""The workers that train one trial together. Most trials have one worker, for which all this costs nothing."""
 
 import shutil
 import uuid
@@ -16,7 +16,7 @@ from sgg.io.files import atomic
 
 
 @dataclass(frozen=True)
-class Team:
+class WorkerGroup:
     """Every worker must make the same calls in the same order."""
 
     rank: int = 0
@@ -24,44 +24,44 @@ class Team:
 
     @classmethod
     def current(cls) -> Self:
-        """That of torch's process group, if one has been set up."""
+        """The workers of torch's process group, if one has been set up."""
         return cls(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else cls()
 
     @property
-    def leads(self) -> bool:
-        """The leader alone writes files."""
+    def is_rank_zero(self) -> bool:
+        """Whether this is rank 0, which alone writes files."""
         return self.rank == 0
 
-    def share(self, items: np.ndarray) -> np.ndarray:
+    def own_share(self, items: np.ndarray) -> np.ndarray:
         """This worker's stretch, which is empty if there are too few."""
         return np.array_split(items, self.size)[self.rank]
 
-    def collect[T](self, value: T) -> list[T]:
+    def all_gather_objects[T](self, value: T) -> list[T]:
         """Each worker's value."""
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def by_leader[T](self, action: Callable[[], T]) -> T:
-        """The leader acts while the others wait, and all get its answer."""
-        answers: list[Any] = self.collect(action() if self.leads else None)
+    def on_rank_zero[T](self, action: Callable[[], T]) -> T:
+        """Rank 0 acts while the others wait, and all get its answer."""
+        answers: list[Any] = self.all_gather_objects(action() if self.is_rank_zero else None)
         return answers[0]
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[TextIO]:
         """Each worker writes its own lines, and the file appears once it has them all."""
-        with atomic(path) if self.leads else nullcontext() as whole:
+        with atomic(path) if self.is_rank_zero else nullcontext() as whole:
             own = whole or path.with_name(f".{uuid.uuid4().hex}.partial")
             own.parent.mkdir(parents=True, exist_ok=True)
             with own.open("w", encoding="utf-8") as file:
                 yield file
-            for part in self.collect(own)[1 : self.size if whole else 0]:
+            for part in self.all_gather_objects(own)[1 : self.size if whole else 0]:
                 with own.open("ab") as joined, part.open("rb") as more:
                     shutil.copyfileobj(more, joined)
                 part.unlink()
 
-    def join(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
+    def all_gather_rows(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
         """Every worker's rows of each column, in order of rank. Gradients flow back into this worker's rows.
 
         So each worker computes the loss of the whole batch, whatever its form, and differentiates its own part.
@@ -95,8 +95,8 @@ class Team:
             module, gradient_as_bucket_view=True, find_unused_parameters=may_skip
         )
 
-    def follow_leader(self, module: nn.Module) -> None:
-        """Take the leader's BatchNorm statistics. The weights are the same everywhere already."""
+    def broadcast_buffers(self, module: nn.Module) -> None:
+        """Take rank 0's BatchNorm statistics. The weights are the same everywhere already."""
         for buffer in module.buffers() if self.size > 1 else ():
             distributed.broadcast(buffer, 0)
 

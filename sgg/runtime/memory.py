@@ -18,7 +18,7 @@ def is_gpu_full(error: BaseException) -> bool:
 
 @contextmanager
 def memory_for(activity: str, settings: str) -> Iterator[None]:
-    """The innermost block words the advice."""
+    """Turn a lack of memory within the block into advice. The innermost block words it."""
     advice = f"Out of memory while {activity}. Lower {settings}."
     try:
         yield

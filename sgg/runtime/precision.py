@@ -9,7 +9,10 @@ import torch
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds the inputs of convolutions and LSTMs to 10 bits. The caller's settings are restored."""
+    """Compute in exact float32.
+
+    By default cuDNN rounds the inputs of convolutions and LSTMs to 10 bits. The caller's settings are restored.
+    """
     cudnn: Any = torch.backends.cudnn
     libraries = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul
     before = [library.fp32_precision for library in libraries]

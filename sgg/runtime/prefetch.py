@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 
-class ReadAhead[T]:
+class Prefetcher[T]:
     """Gives `load(n)`, while so many threads load the numbers after it, short of `end`."""
 
     def __init__(self, load: Callable[[int], T], end: int, threads: int) -> None:

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from sgg.config.trial import TrialConfig
 from sgg.data.batch import Batch
-from sgg.errors import GivenUp, InputError
+from sgg.errors import InputError, TrialPruned
 from sgg.inference.predict import evaluate
 from sgg.io.tensor_files import load_tensors, prefixed, under
 from sgg.metrics.names import OPEN_IMAGES_METRICS
@@ -22,22 +22,22 @@ from sgg.models.backbones.vctree import link_losses
 from sgg.models.relation_model import RelationModel
 from sgg.runtime.device import Hardware
 from sgg.runtime.memory import memory_for
-from sgg.runtime.prefetch import ReadAhead
+from sgg.runtime.prefetch import Prefetcher
 from sgg.training.checkpoints import CheckpointWriter, latest_checkpoint
-from sgg.training.loader import Feed
+from sgg.training.loader import TrainLoader
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
-from sgg.trial.batch_sources import fitted_probe, open_views
+from sgg.trial.batch_sources import fitted_probe, open_batch_source
 from sgg.trial.build import build_model, build_objective
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from sgg.trial.outputs import MetricLog, TrialFiles
 
 CHECKPOINT_SECONDS = 300  # the longest between checkpoints; each validation also writes one
 
-GiveUp = Callable[[MetricLog], object]  # asked after each validation
+PruneCheck = Callable[[MetricLog], object]  # asked after each validation
 
 
 @dataclass
-class Progress:
+class TrainState:
     step: int = 0
     best_step: int = 0
     best_score: float = 0.0
@@ -65,74 +65,74 @@ class ForwardPass(nn.Module):
 
 
 class Trainer:
-    def __init__(self, config: TrialConfig, inputs: Inputs, hardware: Hardware, out: Path) -> None:
+    def __init__(self, config: TrialConfig, inputs: TrialData, hardware: Hardware, out: Path) -> None:
         """`out` is the folder whose cache of views it uses."""
         self.config, self.inputs, self.hardware = config, inputs, hardware
         self.probe = fitted_probe(config, out, hardware.device)
-        self.views = open_views(config, "train", out, hardware.device, self.probe, training=True)
-        self.validation = open_views(config, "val", out, hardware.device, self.probe)
-        self._lessons = ReadAhead(Feed(config, self.views, hardware).lesson, config.train.steps + 1, hardware.loaders)
+        self.views = open_batch_source(config, "train", out, hardware.device, self.probe, training=True)
+        self.validation = open_batch_source(config, "val", out, hardware.device, self.probe)
+        self._batches = Prefetcher(
+            TrainLoader(config, self.views, hardware).load, config.train.steps + 1, hardware.loaders
+        )
         with memory_for("building the model", "model.hidden or model.pair"):
             self.model = build_model(config, inputs.counts, inputs.word_vectors).to(hardware.device)
-            self._forward = hardware.team.parallel(ForwardPass(self.model), may_skip=bool(config.code))
+            self._forward = hardware.worker_group.parallel(ForwardPass(self.model), may_skip=bool(config.code))
             self.objective = build_objective(config, inputs.counts.summary(inputs.word_vectors)).to(hardware.device)
             self.optimizer = build_optimizer(self.model, config.train)
         self.scaler = hardware.scaler()
-        self.progress = Progress()
+        self.state = TrainState()
         self.best: dict[str, Tensor] = {}
 
     def resume(self, files: TrialFiles) -> None:
         """Go back to the checkpoint, or to the start if there is none."""
-        if checkpoint := self.hardware.team.by_leader(partial(latest_checkpoint, files)):
+        if checkpoint := self.hardware.worker_group.on_rank_zero(partial(latest_checkpoint, files)):
             with memory_for("resuming", "model.hidden or model.pair"):
                 self._restore(*load_tensors(checkpoint))
-        self.hardware.team.by_leader(partial(files.log.rewind, self.progress.step))
+        self.hardware.worker_group.on_rank_zero(partial(files.log.rewind, self.state.step))
 
-    def fit(self, files: TrialFiles, give_up: GiveUp | None = None) -> None:
+    def fit(self, files: TrialFiles, should_prune: PruneCheck | None = None) -> None:
         """Train to the end. Leaves the chosen weights in `best`."""
         with CheckpointWriter(files) as checkpoints:
-            self._fit(files, checkpoints, give_up)
+            self._fit(files, checkpoints, should_prune)
         if self.config.select_by == "last":
             self._select()
 
     def _select(self) -> None:
         self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
-        self.progress.best_step = self.progress.step
+        self.state.best_step = self.state.step
 
-    def _fit(self, files: TrialFiles, checkpoints: CheckpointWriter, give_up: GiveUp | None) -> None:
-        settings, progress, team = self.config.train, self.progress, self.hardware.team
+    def _fit(self, files: TrialFiles, checkpoints: CheckpointWriter, should_prune: PruneCheck | None) -> None:
+        settings, state, worker_group = self.config.train, self.state, self.hardware.worker_group
         saved = time.monotonic()
-        while not finished(settings, progress.step, progress.recalls):
+        while not finished(settings, state.step, state.recalls):
             started = time.monotonic()
-            stop = min(
-                settings.steps, *(_next(progress.step, n) for n in (settings.log_every, settings.validate_every))
-            )
-            progress.timed_steps += stop - progress.step
+            stop = min(settings.steps, *(_next(state.step, n) for n in (settings.log_every, settings.validate_every)))
+            state.timed_steps += stop - state.step
             with memory_for("training", "train.batch_size or train.pairs_per_image, or raise resources.workers"):
                 metrics = self.train_until(stop)
-            progress.step_seconds += time.monotonic() - started
+            state.step_seconds += time.monotonic() - started
             validating = stop % settings.validate_every == 0 or stop == settings.steps
             if validating:
                 metrics |= self._validate()
-            progress.seconds += time.monotonic() - started
-            if team.leads:
+            state.seconds += time.monotonic() - started
+            if worker_group.is_rank_zero:
                 files.log.append({"step": stop, "time": time.time(), "metrics": metrics})
-            if validating and give_up and team.by_leader(partial(give_up, files.log)):
-                raise GivenUp
-            if team.leads and (validating or time.monotonic() - saved > CHECKPOINT_SECONDS):
+            if validating and should_prune and worker_group.on_rank_zero(partial(should_prune, files.log)):
+                raise TrialPruned
+            if worker_group.is_rank_zero and (validating or time.monotonic() - saved > CHECKPOINT_SECONDS):
                 checkpoints.save(*self._state())
                 saved = time.monotonic()
 
     def losses(self, step: int) -> dict[str, Tensor]:
-        """The terms of a step's loss, over the whole team's batch."""
-        device, team = self.hardware.device, self.hardware.team
-        batch, sample, idle = self._lessons[step]
+        """The terms of a step's loss, over the batch of all workers."""
+        device, worker_group = self.hardware.device, self.hardware.worker_group
+        batch, sample, idle = self._batches[step]
         pairs, targets, draws, related = (each.to(device, non_blocking=True) for each in sample)
         batch = self.views.on_device(batch, device)
-        _seed_dropout(self.config.seed, step, team.rank, device)
+        _seed_dropout(self.config.seed, step, worker_group.rank, device)
         with self.hardware.autocast():
             rows = self._forward(batch, pairs, related) | {"targets": targets, "draws": draws}
-        rows = team.join({name: column[:0] if idle else column for name, column in rows.items()})
+        rows = worker_group.all_gather_rows({name: column[:0] if idle else column for name, column in rows.items()})
         terms = self.objective(rows.pop("logits"), rows.pop("targets"), rows.pop("draws"), step)
         for name in terms.keys() & {*rows, "loss", "lr"}:
             raise InputError(f"{self.config.objective} calls a term '{name}', a name that is taken. Choose another.")
@@ -141,17 +141,17 @@ class Trainer:
     def backward(self, loss: Tensor) -> None:
         """Each worker's gradient is a part of the whole, and they are averaged, so it counts for all the workers."""
         self.optimizer.zero_grad()
-        self.scaler.scale(loss * self.hardware.team.size).backward()
+        self.scaler.scale(loss * self.hardware.worker_group.size).backward()
         self.scaler.unscale_(self.optimizer)
 
     def train_until(self, stop: int) -> dict[str, float]:
         """Take steps, and give their mean losses. The losses stay on the device until the last of them."""
-        settings, first = self.config.train, self.progress.step + 1
+        settings, first = self.config.train, self.state.step + 1
         parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self.model.train()
         history = []
         for step in range(first, stop + 1):
-            rate = learning_rate(settings, step, self.progress.recalls)
+            rate = learning_rate(settings, step, self.state.recalls)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate
             with self.hardware.arithmetic():
@@ -162,11 +162,13 @@ class Trainer:
             self.scaler.step(self.optimizer)
             self.scaler.update()
             history.append(values.detach())
-        self.progress.step = stop
+        self.state.step = stop
 
         losses = torch.stack(history).cpu().numpy()
         for row, term in np.argwhere(~np.isfinite(losses))[:1]:
-            overflow = " Or turn vision.half off." if self.views.sight and self.hardware.device.type == "cuda" else ""
+            overflow = (
+                " Or turn vision.half off." if self.views.live_extractor and self.hardware.device.type == "cuda" else ""
+            )
             raise FloatingPointError(
                 f"The loss term '{list(terms)[term]}' is {losses[row, term]} at step {first + row}. Lower train.lr."
                 + overflow
@@ -176,17 +178,17 @@ class Trainer:
         return {f"train/{name}": value for name, value in curves.items()}
 
     def _validate(self) -> dict[str, float]:
-        metric, progress = self.config.select_by, self.progress
+        metric, state = self.config.select_by, self.state
         settings = self.config.of_run().evaluation.model_copy(update={"open_images": metric in OPEN_IMAGES_METRICS})
         truth = self.inputs.dataset.val, self.inputs.zero_shot["val"]
-        self.hardware.team.follow_leader(self.model)
+        self.hardware.worker_group.broadcast_buffers(self.model)
         summary = evaluate(self.model, self.validation, *truth, settings, self.hardware)
         scores = {name: score for name, score in summary.scores.items() if score is not None}
-        if metric != "last" and scores[metric] >= progress.best_score:  # on a tie, the one that has trained longer
+        if metric != "last" and scores[metric] >= state.best_score:  # on a tie, the one that has trained longer
             self._select()
-            progress.best_score = scores[metric]
-        if progress.step >= self.config.curriculum_end:  # until then recall is meant to fall
-            progress.recalls.append(scores["R@100"])
+            state.best_score = scores[metric]
+        if state.step >= self.config.curriculum_end:  # until then recall is meant to fall
+            state.recalls.append(scores["R@100"])
         return {f"val/{name}": score for name, score in scores.items()}
 
     def _state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -194,17 +196,17 @@ class Trainer:
         tensors |= prefixed("objective", self.objective.state_dict())
         for name, parameter in self.model.named_parameters():
             tensors |= prefixed(f"optimizer/{name}", self.optimizer.state.get(parameter, {}))
-        return tensors, {"progress": asdict(self.progress), "scaler": self.scaler.state_dict()}
+        return tensors, {"progress": asdict(self.state), "scaler": self.scaler.state_dict()}
 
     def _restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
         self.model.load_state_dict(under("model", tensors))
         self.objective.load_state_dict(under("objective", tensors), strict=False)
         for name, parameter in self.model.named_parameters():
-            if state := under(f"optimizer/{name}", tensors):
-                self.optimizer.state[parameter] = {key: value.to(parameter.device) for key, value in state.items()}
+            if moments := under(f"optimizer/{name}", tensors):
+                self.optimizer.state[parameter] = {key: value.to(parameter.device) for key, value in moments.items()}
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
-        self.best, self.progress = under("best", tensors), Progress(**notes["progress"])
+        self.best, self.state = under("best", tensors), TrainState(**notes["progress"])
 
 
 def _next(step: int, every: int) -> int:

@@ -16,7 +16,10 @@ PLATEAU_LAST_DECAY = 3
 
 
 def build_optimizer(model: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
-    """As in the reference, nothing with 'bias' in its name decays, and that includes the frequency bias."""
+    """The optimiser.
+
+    As in the reference, nothing with 'bias' in its name decays, and that includes the frequency bias.
+    """
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     groups = [
         {"params": [p for name, p in trained.items() if "bias" not in name], "weight_decay": config.weight_decay},

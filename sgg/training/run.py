@@ -16,16 +16,16 @@ from sgg import CORE_VERSION
 from sgg.config.trial import TrialConfig
 from sgg.data.published import is_usual_list
 from sgg.data.word_vectors import without_vector
-from sgg.errors import GivenUp
-from sgg.inference.saved_model import Trained
-from sgg.io.files import Watch, has_record, link, read_record, write_record
+from sgg.errors import TrialPruned
+from sgg.inference.saved_model import SavedModel
+from sgg.io.files import FileWatcher, has_record, link, read_record, write_record
 from sgg.io.tensor_files import prefixed, save_tensors
 from sgg.metrics.zero_shot import read_triplets, zero_shot_origin
 from sgg.runtime.device import Hardware, cpu_threads
 from sgg.training.checkpoints import drop_checkpoints
-from sgg.training.loop import GiveUp, Trainer
+from sgg.training.loop import PruneCheck, Trainer
 from sgg.trial.batch_sources import fill_cache
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from sgg.trial.inputs import input_files
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import CONFIG, TrialFiles
@@ -33,22 +33,22 @@ from sgg.vision.feature_cache import Shard
 
 
 def run_trial(
-    trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1, give_up: GiveUp | None = None
+    trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1, should_prune: PruneCheck | None = None
 ) -> dict[str, Any]:
     """Do what is left of a trial under `out`, and return its result. Each worker of a process group calls this."""
     files, hardware = TrialFiles(out, trial.run_key, trial.key), Hardware.choose(gpu, trial.config.train.precision)
-    team = hardware.team
-    with files.lock() if team.leads else nullcontext(), cpu_threads(threads):
-        if not team.by_leader(partial(has_record, files.result)):
-            watch = Watch(input_files(trial.config))  # it also notices a change that is undone again
-            inputs = Inputs.load(trial.config)
+    worker_group = hardware.worker_group
+    with files.lock() if worker_group.is_rank_zero else nullcontext(), cpu_threads(threads):
+        if not worker_group.on_rank_zero(partial(has_record, files.result)):
+            watch = FileWatcher(input_files(trial.config))  # it also notices a change that is undone again
+            inputs = TrialData.load(trial.config)
             trial.check_unchanged()
-            trained_before = team.by_leader(partial(_tidy, files))
+            trained_before = worker_group.on_rank_zero(partial(_tidy, files))
             if not trained_before:
-                _train(trial, inputs, hardware, files, watch, give_up)
-            team.by_leader(partial(drop_checkpoints, files))
+                _train(trial, inputs, hardware, files, watch, should_prune)
+            worker_group.on_rank_zero(partial(drop_checkpoints, files))
             _score(trial, inputs, hardware, files, watch, trained_before)
-        return team.by_leader(partial(read_record, files.result))
+        return worker_group.on_rank_zero(partial(read_record, files.result))
 
 
 def run_extraction(shard: Shard, out: Path, *, gpu: bool = False, threads: int = 1) -> None:
@@ -65,20 +65,25 @@ def _tidy(files: TrialFiles) -> bool:
 
 
 def _train(
-    trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, watch: Watch, give_up: GiveUp | None
+    trial: Trial,
+    inputs: TrialData,
+    hardware: Hardware,
+    files: TrialFiles,
+    watch: FileWatcher,
+    should_prune: PruneCheck | None,
 ) -> None:
-    config, team = trial.config, hardware.team
-    team.by_leader(lambda: _write_config(files.config, trial, config.of_run()))
+    config, worker_group = trial.config, hardware.worker_group
+    worker_group.on_rank_zero(lambda: _write_config(files.config, trial, config.of_run()))
     trainer = Trainer(config, inputs, hardware, files.out)
     watch.require_unchanged()
     trainer.resume(files)
-    team.by_leader(lambda: _note_start(files, hardware, trainer.progress.step))
+    worker_group.on_rank_zero(lambda: _note_start(files, hardware, trainer.state.step))
     try:
-        trainer.fit(files, give_up)
-    except GivenUp:
-        team.by_leader(partial(drop_checkpoints, files))
+        trainer.fit(files, should_prune)
+    except TrialPruned:
+        worker_group.on_rank_zero(partial(drop_checkpoints, files))
         raise
-    team.by_leader(lambda: _save_weights(trainer, files))
+    worker_group.on_rank_zero(lambda: _save_weights(trainer, files))
 
 
 def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
@@ -87,34 +92,34 @@ def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
 
 
 def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
-    config, dataset, progress = trainer.config, trainer.inputs.dataset, trainer.progress
+    config, dataset, state = trainer.config, trainer.inputs.dataset, trainer.state
     training: dict[str, Any] = {
         "selected_by": config.select_by,
-        "selected_step": progress.best_step,
-        "steps": progress.step,
-        "train_seconds": progress.seconds,
+        "selected_step": state.best_step,
+        "steps": state.step,
+        "train_seconds": state.seconds,
     }
-    if progress.timed_steps:
-        training["train_seconds_per_image"] = progress.step_seconds / progress.timed_steps / config.train.batch_size
+    if state.timed_steps:
+        training["train_seconds_per_image"] = state.step_seconds / state.timed_steps / config.train.batch_size
     notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
     probe = trainer.probe._asdict() if trainer.probe else {}
     save_tensors(files.weights, trainer.best | prefixed("probe", probe), notes)
 
 
 def _score(
-    trial: Trial, inputs: Inputs, hardware: Hardware, files: TrialFiles, watch: Watch, trained_before: bool
+    trial: Trial, inputs: TrialData, hardware: Hardware, files: TrialFiles, watch: FileWatcher, trained_before: bool
 ) -> None:
     config, dataset = trial.config, inputs.dataset
     trial.check_unchanged()
-    hardware.team.by_leader(partial(_save_counts, inputs, files))
-    trained = Trained.of_folder(files.folder)
+    hardware.worker_group.on_rank_zero(partial(_save_counts, inputs, files))
+    trained = SavedModel.of_folder(files.folder)
     trying = trained_before and bool(config.deciding()) and not config.evaluation.test  # a point of a rule's search
     written = {"test": files.predictions} if config.predictions else {}
     summaries = trained.score(
         config, config.scored_splits, hardware, logits=files.logits if trying else None, written=written
     )
     watch.require_unchanged()
-    if not hardware.team.leads:
+    if not hardware.worker_group.is_rank_zero:
         return
     ranks: dict[str, torch.Tensor] = {}
     for split, summary in summaries.items():
@@ -150,7 +155,7 @@ def _score(
     write_record(files.result, result)
 
 
-def _save_counts(inputs: Inputs, files: TrialFiles) -> None:
+def _save_counts(inputs: TrialData, files: TrialFiles) -> None:
     if not files.statistics.exists():
         counts = vars(inputs.counts.summary(inputs.word_vectors))
         tensors = {name: torch.from_numpy(column) for name, column in counts.items() if column is not None}
@@ -158,7 +163,7 @@ def _save_counts(inputs: Inputs, files: TrialFiles) -> None:
 
 
 def _save_own_model(trial: Trial, files: TrialFiles) -> None:
-    """For a trial that decides or scores in its own way. Once one is tested, its folder stands alone."""
+    """Save the model of a trial that decides or scores in its own way. Once one is tested, its folder stands alone."""
     folder = files.result.parent
     _write_config(folder / CONFIG, trial, trial.config.of_trial())
     if not trial.config.evaluation.test:
@@ -184,7 +189,7 @@ def _environment(hardware: Hardware) -> dict[str, Any]:
         "device": torch.cuda.get_device_name() if on_gpu else f"cpu ({torch.backends.cpu.get_cpu_capability()})",
         "precision": str(hardware.half or torch.float32).removeprefix("torch."),
         "threads": torch.get_num_threads(),
-        "workers": hardware.team.size,
+        "workers": hardware.worker_group.size,
         "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "host": platform.node(),
     }

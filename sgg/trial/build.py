@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sgg.config.plugins import described
+from sgg.config.plugins import describe_error
 from sgg.config.trial import TrialConfig
-from sgg.data.statistics import Counts, Statistics
+from sgg.data.statistics import Counts, TrainStatistics
 from sgg.data.word_vectors import USUAL_WIDTH
 from sgg.errors import InputError
 from sgg.methods.bayes import Bayes
@@ -26,7 +26,7 @@ from sgg.models.features.geometry import GeometryFeatures
 from sgg.models.features.live import LiveFeatures
 from sgg.models.pair_head import PairHead
 from sgg.models.relation_model import RelationModel
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from sgg.trial.plugin_contracts import CheckedRule, own_part
 from sgg.vision.extract import load_extractor
 from sgg.vision.faster_rcnn import FasterRCNN
@@ -36,7 +36,7 @@ TIMM_LIVE_CHANNELS = 64
 
 
 def build_model(
-    config: TrialConfig, counts: Statistics, vectors: np.ndarray | None, stored: Counts | None = None
+    config: TrialConfig, counts: TrainStatistics, vectors: np.ndarray | None, stored: Counts | None = None
 ) -> RelationModel:
     """The logit module is made last, so that with one seed every method starts from the same relation model.
 
@@ -58,7 +58,7 @@ def build_model(
     return model
 
 
-def build_backbone(config: TrialConfig, counts: Statistics, embedding: Tensor, visual_width: int) -> Backbone:
+def build_backbone(config: TrialConfig, counts: TrainStatistics, embedding: Tensor, visual_width: int) -> Backbone:
     shared, classifies = (embedding, visual_width, config.model.hidden), config.mode != "predcls"
     match config.backbone:
         case "motifs":
@@ -71,7 +71,7 @@ def build_backbone(config: TrialConfig, counts: Statistics, embedding: Tensor, v
     return own_part(config, "backbone", Backbone, *shared, classifies=classifies)
 
 
-def build_head(config: TrialConfig, counts: Statistics, pair_width: int) -> PairHead:
+def build_head(config: TrialConfig, counts: TrainStatistics, pair_width: int) -> PairHead:
     shape = config.model.hidden, pair_width, counts.num_predicates
     return PairHead(*shape, rectified=config.backbone == "vctree", direct=config.backbone == "transformer")
 
@@ -107,7 +107,7 @@ def check_own_parts(config: TrialConfig) -> None:
     """Make a user's parts once, and try their rule, which would otherwise fail only after all the training."""
     if not config.code:
         return
-    inputs = Inputs.load(config)
+    inputs = TrialData.load(config)
     counts = inputs.counts.summary(inputs.word_vectors)
     build_model(config, inputs.counts, inputs.word_vectors)
     build_objective(config, counts)
@@ -118,7 +118,7 @@ def check_own_parts(config: TrialConfig) -> None:
         raise
     except Exception as error:  # it is the user's code, which can raise anything
         raise InputError(
-            f"{config.decision} fails on sample logits. {described(error, *config.code.values())}"
+            f"{config.decision} fails on sample logits. {describe_error(error, *config.code.values())}"
         ) from error
 
 
@@ -143,7 +143,7 @@ def _features(config: TrialConfig, num_classes: int) -> Features:
     return features
 
 
-def _label_embedding(config: TrialConfig, counts: Statistics, vectors: np.ndarray | None) -> Tensor:
+def _label_embedding(config: TrialConfig, counts: TrainStatistics, vectors: np.ndarray | None) -> Tensor:
     """The word vectors, with N(0, 1) for the classes that have none."""
     if vectors is None:
         return torch.randn(counts.num_classes, config.model.embedding or USUAL_WIDTH)

@@ -2,7 +2,7 @@
 
 from sgg.config.trial import TrialConfig
 from sgg.trial.inputs import vision_of
-from sgg.vision.feature_cache import ViewSet
+from sgg.vision.feature_cache import CacheSpec
 
 
 def flips(config: TrialConfig) -> bool:
@@ -12,24 +12,24 @@ def flips(config: TrialConfig) -> bool:
     return config.source.load().published if config.vision.flip is None else config.vision.flip
 
 
-def view_set(config: TrialConfig, split: str, *, training: bool = False) -> ViewSet | None:
+def cache_spec(config: TrialConfig, split: str, *, training: bool = False) -> CacheSpec | None:
     """The cached views that a split needs, if any."""
     if config.features == "none" or (config.features, config.mode) == ("live", "predcls"):
         return None
     appearance = config.features == "cached" or bool(config.vision.backbone)
     vision = vision_of(config).model_copy(update={"flip": flips(config)})
-    return ViewSet(vision, training, config.mode == "sgdet", appearance, config.source, split)
+    return CacheSpec(vision, training, config.mode == "sgdet", appearance, config.source, split)
 
 
-def probe_set(config: TrialConfig) -> ViewSet | None:
+def probe_cache_spec(config: TrialConfig) -> CacheSpec | None:
     """The views that the object classifier is fitted on, where one is needed."""
     if config.mode == "predcls" or not config.vision.backbone:
         return None
     vision = config.vision.model_copy(update={"flip": flips(config)})
-    return ViewSet(vision, training=True, detected=False, appearance=True, source=config.source, split="train")
+    return CacheSpec(vision, training=True, detected=False, appearance=True, source=config.source, split="train")
 
 
-def view_sets(config: TrialConfig, *, trained: bool = False) -> list[ViewSet]:
-    """All that a trial waits for."""
-    training = [] if trained else [probe_set(config), view_set(config, "train", training=True)]
-    return list(filter(None, [*training, *(view_set(config, split) for split in config.scored_splits)]))
+def cache_specs(config: TrialConfig, *, trained: bool = False) -> list[CacheSpec]:
+    """All the cached views that a trial needs before it can start."""
+    training = [] if trained else [probe_cache_spec(config), cache_spec(config, "train", training=True)]
+    return list(filter(None, [*training, *(cache_spec(config, split) for split in config.scored_splits)]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from sgg.config.trial import TrialConfig
 from sgg.data.scenes import Dataset
-from sgg.data.statistics import BAYES_TABLE, BIAS_TABLE, Statistics, require_table
+from sgg.data.statistics import BAYES_TABLE, BIAS_TABLE, TrainStatistics, require_table
 from sgg.data.word_vectors import OWN_VECTORS, class_vectors, unknown_notice
 from sgg.errors import InputError
 from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
@@ -15,9 +15,9 @@ from sgg.trial.inputs import usual_zero_shot_file, word_vectors_file
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TrialData:
     dataset: Dataset
-    counts: Statistics
+    counts: TrainStatistics
     word_vectors: np.ndarray | None
     zero_shot: dict[str, np.ndarray]  # for each split that the trial scores
 
@@ -32,7 +32,7 @@ class Inputs:
         if config.decision == "bayes":
             require_table(*sizes, *BAYES_TABLE)
         zero_shot = zero_shot_masks(config)
-        counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
+        counts = TrainStatistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
         inputs = cls(dataset, counts, _word_vectors(config, dataset), zero_shot)
         inputs.require(config.select_by, "train.select_by")
         return inputs
@@ -49,7 +49,10 @@ class Inputs:
 
 
 def zero_shot_masks(config: TrialConfig) -> dict[str, np.ndarray]:
-    """For each split that the trial scores. A list in the dataset's folder, which testing needs, is checked too."""
+    """Which relations are zero-shot, for each split that the trial scores.
+
+    A list in the dataset's folder, which testing needs, is checked too.
+    """
     dataset, splits = config.source.load(), config.scored_splits
     if "test" in splits and not splits["test"] and (usual := usual_zero_shot_file(config)):
         read_triplets(usual, dataset)

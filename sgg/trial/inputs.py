@@ -5,16 +5,16 @@ from pathlib import Path
 from sgg.config.trial import PLUGGABLE, TrialConfig
 from sgg.data.checks.leaks import require_distinct_splits
 from sgg.data.detections import OWN_DETECTIONS
-from sgg.data.image_index import require_images, survey
-from sgg.data.word_vectors import DOWNLOADS, OWN_VECTORS, located
-from sgg.errors import InputError, some
+from sgg.data.image_index import index_images, require_images
+from sgg.data.word_vectors import DOWNLOADS, OWN_VECTORS, locate
+from sgg.errors import InputError, abridged
 from sgg.vision.config import VisionConfig
 
 USUAL_ZERO_SHOT = "zeroshot_triplet.pytorch"  # the field's list for VG150
 
 
 def input_files(config: TrialConfig, *, images: bool = False) -> list[Path]:
-    """All but the images, or with `images` the first of each split as well."""
+    """The files that a trial reads. Images are left out, but `images` adds the first of each split."""
     vectors = (
         None if str(config.word_vectors) in DOWNLOADS else word_vectors_file(config)
     )  # each machine fetches its own
@@ -33,8 +33,8 @@ def missing_inputs(config: TrialConfig) -> list[str]:
     missing = [str(path) for path in input_files(config) if not path.is_file()]
     if config.features == "none" or not all(map(Path.is_file, config.source.files().values())):
         return missing
-    images = (survey(config.source, split).absent for split in ("train", *config.scored_splits))
-    return missing + [some(absent, 1) for absent in images if absent]
+    images = (index_images(config.source, split).absent for split in ("train", *config.scored_splits))
+    return missing + [abridged(absent, 1) for absent in images if absent]
 
 
 def check_images(config: TrialConfig) -> list[str]:
@@ -46,7 +46,7 @@ def check_images(config: TrialConfig) -> list[str]:
 
 
 def word_vectors_file(config: TrialConfig) -> Path | None:
-    return located(config.word_vectors) if config.word_vectors else config.source.own(OWN_VECTORS)
+    return locate(config.word_vectors) if config.word_vectors else config.source.own(OWN_VECTORS)
 
 
 def usual_zero_shot_file(config: TrialConfig) -> Path | None:

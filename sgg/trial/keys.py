@@ -6,15 +6,11 @@ from typing import Self
 
 from sgg import CORE_VERSION
 from sgg.config.trial import TrialConfig
-from sgg.data.image_index import survey
+from sgg.data.image_index import index_images
 from sgg.errors import DataChanged
 from sgg.io.files import digest, fingerprint
 from sgg.trial.cache_specs import flips
-from sgg.trial.inputs import (
-    vision_of,
-    word_vectors_file,
-    zero_shot_files,
-)
+from sgg.trial.inputs import vision_of, word_vectors_file, zero_shot_files
 from sgg.vision import feature_cache
 
 
@@ -33,10 +29,10 @@ class Trial:
         test_inputs: list[str | None] = [fingerprint(path) for path in zero_shot_files(config)]
         if config.features != "none":
             inputs["images"] = digest(
-                [feature_cache.VERSION, *(survey(source, split).fingerprint for split in ("train", "val"))]
+                [feature_cache.VERSION, *(index_images(source, split).fingerprint for split in ("train", "val"))]
             )
             inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
-            test_inputs += [survey(source, "test").fingerprint] if config.evaluation.test else []
+            test_inputs += [index_images(source, "test").fingerprint] if config.evaluation.test else []
             config = config.model_copy(update={"vision": config.vision.model_copy(update={"flip": flips(config)})})
         if files := config.own_files("backbone", "logit_module", "objective"):
             inputs["own_files"] = fingerprint(*files)

@@ -60,7 +60,7 @@ class TrialFiles:
         return self.result.parent if (self.result.parent / CONFIG).exists() else self.folder
 
     def lock(self) -> FileLock:
-        """Held by the process that works in this folder."""
+        """The lock that is held by the process that works in this folder."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / ".lock")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from sgg.config.plugins import described, load_class, module_of
+from sgg.config.plugins import describe_error, load_class, module_of
 from sgg.config.trial import TrialConfig
 from sgg.errors import InputError
 from sgg.methods.rules import Rule
@@ -17,7 +17,7 @@ def own_part(config: TrialConfig, slot: str, base: type[Any], *arguments: Any, *
     try:
         made = kind(*arguments, **keywords, **getattr(config, f"{slot}_options"))
     except Exception as error:  # it is the user's code, which can raise anything
-        raise InputError(f"{part} cannot be made with its {slot}_options. {described(error, code)}") from error
+        raise InputError(f"{part} cannot be made with its {slot}_options. {describe_error(error, code)}") from error
     if slot in ("objective", "decision") and any(each.requires_grad for each in made.parameters()):
         raise InputError(f"{part} has parameters, which nothing would train. Put them in a logit_module.")
     return made

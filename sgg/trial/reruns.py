@@ -24,7 +24,7 @@ class Reruns:
         return replace(trial, rerun=count) if (count := self._counts[trial.run_key]) else trial
 
     def save(self) -> None:
-        """From now on the new keys stand for these trials, so a call without `again` resumes them."""
+        """Store the counts. From now on the new keys stand for these trials, so a call without `again` resumes them."""
         if (counts := self._stored | {key: count for key, count in self._counts.items() if count}) != self._stored:
             write_record(self._file, {"runs": counts})
             self._stored = counts

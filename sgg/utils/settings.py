@@ -104,7 +104,7 @@ def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[
 
 
 def part(*built_in: str) -> Any:
-    """For a setting that takes one of these names, or module:Class."""
+    """A validator for a setting that takes one of these names, or module:Class."""
 
     def spelt(value: Any) -> str:
         if ":" not in str(value):

@@ -9,19 +9,19 @@ import torch
 from sgg.data.batch import Batch
 from sgg.data.scenes import Scenes
 from sgg.data.transforms import in_frame
-from sgg.vision.feature_cache import Stored
+from sgg.vision.feature_cache import ViewReader
 from sgg.vision.linear_probe import Probe
-from sgg.vision.live_extractor import Sight
+from sgg.vision.live_extractor import LiveExtractor
 
 
 @dataclass(frozen=True)
-class Views:
+class BatchSource:
     scenes: Scenes  # with usable boxes only
     mode: str
     training: bool
-    stored: Stored | None = None
+    stored: ViewReader | None = None
     probe: Probe | None = None
-    sight: Sight | None = None  # with live features
+    live_extractor: LiveExtractor | None = None  # with live features
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -33,7 +33,7 @@ class Views:
         truth, flipped = in_frame(self.scenes.take(images), flipped), np.broadcast_to(flipped, len(images))
         view = self.stored.read(images, flipped) if self.stored else {"boxes": truth.boxes}
         counts = self.stored.counts[images, flipped.astype(np.int64)] if self.stored else truth.box_counts
-        known = {"appearance": view["appearance"]} if "appearance" in view and not self.sight else {}
+        known = {"appearance": view["appearance"]} if "appearance" in view and not self.live_extractor else {}
         if self.mode == "predcls":
             known["labels"] = truth.labels
         else:
@@ -46,8 +46,8 @@ class Views:
                     view["boxes"][:, None].repeat(known["logits"].shape[1], 1) if stored is None else stored
                 )
         batch = Batch.of(counts, view["boxes"], truth.sizes, **known)
-        return replace(batch, stacks=self.sight.load(images, flipped)) if self.sight else batch, truth
+        return replace(batch, stacks=self.live_extractor.load(images, flipped)) if self.live_extractor else batch, truth
 
     def on_device(self, batch: Batch, device: torch.device) -> Batch:
         batch = batch.map(lambda tensor: tensor.to(device, non_blocking=True))
-        return replace(batch, maps=self.sight.see(batch.stacks)) if self.sight else batch
+        return replace(batch, maps=self.live_extractor.feature_maps(batch.stacks)) if self.live_extractor else batch

@@ -50,7 +50,7 @@ class VisionConfig(Settings):
         return {name: fingerprint(*paths) for name, paths in files.items() if paths}
 
     def backbone_files(self) -> list[Path]:
-        """Those of a timm model that is given as a folder."""
+        """The files of a timm model that is given as a folder."""
         name = self.backbone or ""
         return _files_in(name.removeprefix(LOCAL)) if name.startswith(LOCAL) else []
 
@@ -58,7 +58,7 @@ class VisionConfig(Settings):
         return [*filter(None, [self.detections]), *self._hf_files()] if detected else []
 
     def _hf_files(self) -> list[Path]:
-        """Those of a detector that is given as a folder."""
+        """The files of a Hugging Face detector that is given as a folder."""
         return _files_in(self.hf_detector) if self.hf_detector else []
 
 

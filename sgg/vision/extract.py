@@ -10,14 +10,14 @@ import torch
 from filelock import FileLock
 from PIL import Image
 
-from sgg.data.detections import NOTHING, Found, read_detections, require_coverage
-from sgg.data.image_index import survey
+from sgg.data.detections import NO_BOXES, DetectedBoxes, read_detections, require_coverage
+from sgg.data.image_index import index_images
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scenes
 from sgg.data.source import Source
 from sgg.data.transforms import in_frame, mirrored
 from sgg.errors import DataChanged, InputError
-from sgg.io.files import Watch
+from sgg.io.files import FileWatcher
 from sgg.io.tensor_files import save_tensors
 from sgg.ops import ragged
 from sgg.ops.boxes import clip, has_area
@@ -25,16 +25,19 @@ from sgg.runtime.precision import without_tf32
 from sgg.vision.config import VisionConfig
 from sgg.vision.extractor import Extractor, FeatureMaps
 from sgg.vision.faster_rcnn import FasterRCNN, suppress
-from sgg.vision.feature_cache import Shard, ViewKind, ViewSet
+from sgg.vision.feature_cache import CacheSpec, Shard, ViewKind
 
 PROPOSAL_NMS = 0.7
 CPU = torch.device("cpu")
 
-BoxSource = Callable[[Image.Image, Scenes], Found]
+BoxSource = Callable[[Image.Image, Scenes], DetectedBoxes]
 
 
 def load_extractor(vision: VisionConfig, num_classes: int, *, weights: bool = True) -> Extractor:
-    """It is shared within a process. Without `weights` it is only good for its sizes, and nothing is downloaded."""
+    """The frozen network, which is shared within a process.
+
+    Without `weights` it is only good for its sizes, and nothing is downloaded.
+    """
     content = tuple(vision.fingerprints(False).values())
     extractor = _extractor(vision.detector, content, vision.backbone, vision.pretrained and (weights or bool(content)))
     if isinstance(extractor, FasterRCNN) and extractor.num_classes != num_classes:
@@ -58,7 +61,7 @@ def _extractor(detector: Path | None, _content: tuple[str, ...], backbone: str |
     return extractor.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def load_box_source(views: ViewSet, device: torch.device = CPU) -> BoxSource | None:
+def load_box_source(views: CacheSpec, device: torch.device = CPU) -> BoxSource | None:
     """What detects boxes in an image, for the sets that the extractor does not do that for."""
     if not (views.detected and views.vision.backbone):
         return None
@@ -67,11 +70,13 @@ def load_box_source(views: ViewSet, device: torch.device = CPU) -> BoxSource | N
         return _cached_hf_box_source(vision, tuple(views.dataset.classes), device, content)
     found = _detections(vision.detections, views.source, vision, content)
     require_coverage(found, views.dataset, views.split, vision.detections, gaps=vision.detection_gaps)
-    return lambda image, scene: found.get(scene.names[0], NOTHING)
+    return lambda image, scene: found.get(scene.names[0], NO_BOXES)
 
 
 @lru_cache(maxsize=1)
-def _detections(path: Path, source: Source, vision: VisionConfig, _content: tuple[str, ...]) -> dict[str, Found]:
+def _detections(
+    path: Path, source: Source, vision: VisionConfig, _content: tuple[str, ...]
+) -> dict[str, DetectedBoxes]:
     return read_detections(path, source.load(), labelled=vision.box_labels, gaps=vision.detection_gaps)
 
 
@@ -98,10 +103,10 @@ def extract(shard: Shard, out: Path, device: torch.device) -> None:
     with FileLock(file.with_name(f".{file.stem}.lock")):
         if file.exists():
             return
-        watch = Watch([*views.source.files().values(), *views.vision.files(views.detected)])
+        watch = FileWatcher([*views.source.files().values(), *views.vision.files(views.detected)])
         if replace(views).key != views.key:  # a copy works its key out afresh
             raise DataChanged
-        dataset, images = views.dataset, survey(views.source, views.split)
+        dataset, images = views.dataset, index_images(views.source, views.split)
         scenes = dataset.splits[views.split].take(np.arange(shard.start, shard.stop)).usable()
         extractor = load_extractor(views.vision, len(dataset.classes)).to(device)
         box_source = load_box_source(views, device)
@@ -126,12 +131,12 @@ def views_of(
     found, views = box_source(image, scene) if box_source else None, []
     for flipped in kind.flips:
         [stack] = extractor.stacks([extractor.picture(image, scene.sizes[0], kind.vision.image_size, flipped)])
-        views.append(_view(kind, extractor, extractor.look(stack), scene, flipped, found))
+        views.append(_view(kind, extractor, extractor.extract_maps(stack), scene, flipped, found))
     return views
 
 
 def _view(
-    kind: ViewKind, extractor: Extractor, maps: FeatureMaps, scene: Scenes, flipped: bool, found: Found | None
+    kind: ViewKind, extractor: Extractor, maps: FeatureMaps, scene: Scenes, flipped: bool, found: DetectedBoxes | None
 ) -> dict[str, torch.Tensor]:
     framed, device = in_frame(scene, flipped), maps.levels[0].device
     true_boxes = torch.from_numpy(framed.boxes).to(device)
@@ -151,7 +156,7 @@ def _view(
         proposals = view["boxes"]
     if kind.detected and kind.training:
         view["assigned"] = torch.from_numpy(assign_labels(proposals.cpu().numpy(), framed.boxes, framed.labels))
-    appearance = extractor.describe(maps, view["boxes"])
+    appearance = extractor.box_features(maps, view["boxes"])
     if isinstance(extractor, FasterRCNN) and not kind.detected:
         view["logits"] = extractor.classify(appearance)
     if kind.appearance:
@@ -159,7 +164,7 @@ def _view(
     return view
 
 
-def _proposals(found: Found, added: torch.Tensor, most: int) -> dict[str, torch.Tensor]:
+def _proposals(found: DetectedBoxes, added: torch.Tensor, most: int) -> dict[str, torch.Tensor]:
     """The added boxes, which are certain and have no label, and then the best that are no near-copy of a better one."""
     boxes, scores, labels = (torch.from_numpy(each[has_area(found.boxes)]).to(added.device) for each in found)
     kept = suppress(boxes, scores, PROPOSAL_NMS)

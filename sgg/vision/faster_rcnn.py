@@ -21,7 +21,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 from sgg.errors import InputError
 from sgg.io.reference_weights import fill, read_checkpoint, renamed
 from sgg.ops.geometry import sides
-from sgg.vision.extractor import Extractor, FeatureMaps, Stack
+from sgg.vision.extractor import Extractor, FeatureMaps, ImageStack
 from sgg.vision.roi_pooling import Pooler, box_mlp
 
 BGR_MEAN = (102.9801, 115.9465, 122.7717)
@@ -47,7 +47,7 @@ RENAMES = {
 
 
 class Detections(NamedTuple):
-    """In the order of their proposals, and in the model's frame."""
+    """One image's detections, in the order of their proposals and in the model's frame."""
 
     proposals: Tensor  # [n, 4]
     boxes: Tensor  # [n, 4] those of the detected classes
@@ -95,7 +95,7 @@ class FasterRCNN(Extractor):
     def normalised(self, pixels: Tensor) -> Tensor:
         return pixels.flip(-1) - self.mean
 
-    def maps(self, inputs: Tensor, stack: Stack) -> FeatureMaps:
+    def maps(self, inputs: Tensor, stack: ImageStack) -> FeatureMaps:
         body, stages = self.body, OrderedDict()
         features = body.maxpool(body.conv1(inputs).relu_())
         for name in ("layer1", "layer2", "layer3", "layer4"):
@@ -103,7 +103,7 @@ class FasterRCNN(Extractor):
         levels = list(self.pyramid(stages).values())
         return FeatureMaps(levels, [(stride, stride) for stride in STRIDES], stack, aligned=False)
 
-    def describe(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
+    def box_features(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
         return self.mlp(Pooler([maps], len(self.channels)).by_size(boxes, boxes.new_zeros(len(boxes)).long()))
 
     def propose(self, maps: FeatureMaps) -> tuple[Tensor, Tensor]:
@@ -125,7 +125,7 @@ class FasterRCNN(Extractor):
 
     def detect(self, maps: FeatureMaps, proposals: Tensor, most: int) -> Detections:
         """Each proposal that survives some class's NMS keeps its best such class, and the best of those are kept."""
-        features = self.describe(maps, proposals)
+        features = self.box_features(maps, proposals)
         logits = self.classify(features)
         deltas = self.class_deltas(features).unflatten(1, (-1, 4)) / features.new_tensor(DELTA_WEIGHTS)
         class_boxes = _decode((proposals * maps.zoom)[:, None], deltas, maps.size)

@@ -21,7 +21,7 @@ from typing import Protocol
 
 import numpy as np
 
-from sgg.data.image_index import survey
+from sgg.data.image_index import index_images
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
 from sgg.io.files import digest, open_arrays
@@ -44,18 +44,18 @@ class ViewKind:
         return (False, True) if self.training and self.vision.flip else (False,)
 
 
-class Stored(Protocol):
+class ViewReader(Protocol):
     """Some images' views, wherever they are kept."""
 
     @property
     def counts(self) -> np.ndarray:
-        """[I, views of an image] their boxes."""
+        """[I, views of an image] the number of boxes in each view."""
 
     def read(self, images: np.ndarray, flipped: np.ndarray | bool = False) -> dict[str, np.ndarray]: ...
 
 
 @dataclass(frozen=True)
-class ViewSet(ViewKind):
+class CacheSpec(ViewKind):
     """One kind of view of one split."""
 
     source: Source
@@ -71,7 +71,7 @@ class ViewSet(ViewKind):
 
     @cached_property
     def key(self) -> str:
-        """By content. Relations have no part in it, and ground truth none in detections for evaluation."""
+        """A hash of the content. Relations have no part in it, and ground truth none in detections for evaluation."""
         scenes = self.dataset.splits[self.split]
         annotations = [scenes.sizes]
         if self.training or not self.detected:
@@ -85,7 +85,7 @@ class ViewSet(ViewKind):
         if self.detected and self.vision.backbone:
             ids = dataset.image_ids, self.vision.box_labels and (dataset.classes, list(dataset.labels_by_id))
         kind = self.training, self.detected, self.appearance
-        return digest([VERSION, content, survey(self.source, self.split).fingerprint, vision, ids, kind])
+        return digest([VERSION, content, index_images(self.source, self.split).fingerprint, vision, ids, kind])
 
     @cached_property
     def shards(self) -> list[Shard]:
@@ -111,7 +111,7 @@ class ViewSet(ViewKind):
 class Shard:
     """Images `start` to `stop` of a set: the unit of extraction."""
 
-    views: ViewSet
+    views: CacheSpec
     start: int
     stop: int
 
@@ -127,10 +127,10 @@ class Shard:
         return f"extract {self.views.source.name} {self.views.split}, {boxes}, images {self.start + 1} to {self.stop}"
 
 
-class StoredViews:
+class CacheReader:
     """A set whose shards are all extracted. They are memory-mapped, and only the rows that are asked for are read."""
 
-    def __init__(self, views: ViewSet, out: Path) -> None:
+    def __init__(self, views: CacheSpec, out: Path) -> None:
         self._files = [open_arrays(shard.file(out), "Delete it to extract it again.") for shard in views.shards]
         self._offsets = [file.get_tensor("offsets") for file in self._files]
         self.columns = set(self._files[0].keys()) - {"offsets"}

@@ -7,15 +7,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sgg.data.detections import Found
+from sgg.data.detections import DetectedBoxes
 from sgg.data.transforms import LONG_SIDE, SHORT_SIDE
-from sgg.errors import InputError, some
+from sgg.errors import InputError, abridged
 
 LOWEST_SCORE = 0.01
 
 
 class HFDetector:
-    """With `classes`, its labels are matched to the dataset's by name. Without, its boxes are plain proposals."""
+    """A Hugging Face detector.
+
+    With `classes`, its labels are matched to the dataset's by name. Without, its boxes are plain proposals.
+    """
 
     def __init__(self, name: str, classes: Sequence[str] | None, device: torch.device) -> None:
         try:
@@ -37,11 +40,11 @@ class HFDetector:
         ours = {each.lower(): label for label, each in enumerate(classes or ()) if label}
         theirs = {index: each.lower() for index, each in self.model.config.id2label.items()}
         if unknown := ours.keys() - set(theirs.values()):
-            raise InputError(f"vision.box_labels is true, but '{name}' does not know {some(sorted(unknown))}.")
+            raise InputError(f"vision.box_labels is true, but '{name}' does not know {abridged(sorted(unknown))}.")
         self.labels = {index: ours.get(each, 0) for index, each in theirs.items()}
 
     @torch.no_grad()
-    def __call__(self, image: Image.Image, size: np.ndarray, image_size: int) -> Found:
+    def __call__(self, image: Image.Image, size: np.ndarray, image_size: int) -> DetectedBoxes:
         """Boxes in the frame of `size`, the image's stated width and height."""
         inputs = self.processor(images=image, return_tensors="pt", **self._options(image_size)).to(self.model.device)
         frame = size[::-1].astype(float)
@@ -52,7 +55,7 @@ class HFDetector:
             self.model(**inputs), threshold=LOWEST_SCORE, target_sizes=[frame.tolist()]
         )
         labels = np.array([self.labels.get(index, 0) for index in found["labels"].tolist()], np.int64)
-        return Found(found["boxes"].cpu().numpy(), found["scores"].cpu().numpy(), labels)
+        return DetectedBoxes(found["boxes"].cpu().numpy(), found["scores"].cpu().numpy(), labels)
 
     def _options(self, image_size: int) -> dict[str, Any]:
         """DETR and its kin take any size, so they get no padding. Others, such as RT-DETR, keep their own input."""

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, linear, one_hot
 
 from sgg import CORE_VERSION
 from sgg.io.tensor_files import load_tensors, save_tensors
-from sgg.vision.feature_cache import StoredViews, ViewSet
+from sgg.vision.feature_cache import CacheReader, CacheSpec
 
 MOST_IMAGES = 20_000
 EPOCHS, BATCH, FEWEST_STEPS, MOST_STEPS = 20, 256, 300, 5000
@@ -25,14 +25,14 @@ class Probe(NamedTuple):
     bias: Tensor  # [C]
 
     @classmethod
-    def of(cls, views: ViewSet, out: Path) -> Self:
+    def of(cls, views: CacheSpec, out: Path) -> Self:
         """Fitted once on the training split's ground-truth boxes, and kept beside their views."""
         file = views.folder(out) / f"probe-{CORE_VERSION}-{len(views.dataset.classes)}.safetensors"
         with FileLock(file.with_name(".probe.lock")):
             if not file.exists():
                 scenes = views.dataset.train.usable()
                 images = np.sort(np.random.default_rng(0).permutation(len(scenes))[:MOST_IMAGES])
-                features = torch.from_numpy(StoredViews(views, out).read(images)["appearance"])
+                features = torch.from_numpy(CacheReader(views, out).read(images)["appearance"])
                 labels = torch.from_numpy(scenes.take(images).labels)
                 save_tensors(file, cls.fit(features, labels, len(views.dataset.classes) - 1)._asdict(), {})
         return cls(**load_tensors(file)[0])

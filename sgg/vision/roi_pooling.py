@@ -19,10 +19,13 @@ POOLED, SAMPLES = 7, 2
 
 
 class Pooler:
-    """Its methods take boxes [n, 4] in the model's frame and their images [n], and give [n, channels, 7, 7]."""
+    """Pools boxes from feature maps.
+
+    Its methods take boxes [n, 4] in the model's frame and their images [n], and give [n, channels, 7, 7].
+    """
 
     def __init__(self, stacks: Sequence[FeatureMaps], levels: int) -> None:
-        """On the first few levels of a batch's maps."""
+        """Pool from the first few levels of a batch's maps."""
         device, self.aligned = stacks[0].levels[0].device, stacks[0].aligned
         back = np.argsort([place for maps in stacks for place in maps.stack.places])
 
@@ -47,7 +50,7 @@ class Pooler:
             self._cells.append(torch.cat(parts) if len(parts) > 1 else parts[0])
 
     def on_all_levels(self, boxes: Tensor, images: Tensor) -> Tensor:
-        """Joined along the channels."""
+        """Pool each box from every level, and join those along the channels."""
         return torch.cat([self._pool(level, boxes, images) for level in range(len(self._cells))], dim=3).movedim(3, 1)
 
     def by_size(self, boxes: Tensor, images: Tensor) -> Tensor:
@@ -58,7 +61,7 @@ class Pooler:
         return pooled.movedim(3, 1)
 
     def level_of(self, boxes: Tensor, images: Tensor) -> Tensor:
-        """From 0 to 3."""
+        """The pyramid level, from 0 to 3, that suits each box's size."""
         side = sides(boxes * self._zooms[images]).prod(dim=1).sqrt()
         return (4 + (side / 224 + 1e-6).log2()).floor().clamp(2, 5).long() - 2
 

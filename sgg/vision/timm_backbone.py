@@ -8,7 +8,7 @@ from torch.nn.functional import layer_norm
 from torchvision.ops import roi_align
 
 from sgg.errors import InputError, nearest
-from sgg.vision.extractor import Extractor, FeatureMaps, Stack
+from sgg.vision.extractor import Extractor, FeatureMaps, ImageStack
 
 GRIDS = (2, 1, 1)  # on the last three levels: the finest keeps a little of a box's layout
 
@@ -43,7 +43,7 @@ class TimmBackbone(Extractor):
     def normalised(self, pixels: Tensor) -> Tensor:
         return (pixels / 255 - self.mean) / self.std
 
-    def maps(self, inputs: Tensor, stack: Stack) -> FeatureMaps:
+    def maps(self, inputs: Tensor, stack: ImageStack) -> FeatureMaps:
         levels = self.network(inputs)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             levels = [level.permute(0, 3, 1, 2) for level in levels]
@@ -52,7 +52,7 @@ class TimmBackbone(Extractor):
         levels = [level / level.float().square().mean((1, 2, 3), keepdim=True).add(1e-12).sqrt() for level in levels]
         return FeatureMaps(levels, strides, stack, aligned=True)
 
-    def describe(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
+    def box_features(self, maps: FeatureMaps, boxes: Tensor) -> Tensor:
         pooled = []
         for level, stride, grid in zip(maps.levels, maps.strides, GRIDS, strict=True):
             cells = boxes * maps.zoom / boxes.new_tensor(stride * 2)

@@ -7,7 +7,7 @@ from PIL import Image, ImageColor
 from sgg.data.formats import coco, toy
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.source import Source
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import TrainStatistics
 from sgg.data.word_vectors import class_vectors, without_vector
 from sgg.errors import InputError
 from tests.commands import sgg, sgg_json
@@ -178,7 +178,7 @@ def test_the_toy_data_is_seeded_long_tailed_drawn_and_labelled_synthetic(tmp_pat
     assert Source.parse(f"coco:{tmp_path}").fingerprint() == Source.parse("toy:200").fingerprint()
     assert load(f"coco:{tmp_path}").synthetic
     assert "Synthetic" in sgg("data", "check", "toy:200").stdout
-    counts = Statistics(dataset.train, len(dataset.classes), len(dataset.predicates))
+    counts = TrainStatistics(dataset.train, len(dataset.classes), len(dataset.predicates))
     assert counts.objects[1] > 10 * counts.objects[-1] > 0
     assert counts.predicates[1] > 10 * counts.predicates[1:].min() > 0
 
@@ -197,7 +197,7 @@ def test_the_toy_data_is_seeded_long_tailed_drawn_and_labelled_synthetic(tmp_pat
 def test_the_frequency_bias_on_a_worked_example():
     # In the first image the cat touches the mat and the hat. In the second nothing touches, so every pair counts.
     apart = Scene("b", (100, 80), [[0, 0, 9, 9], [9, 0, 19, 9]], [2, 3], [[0, 1, 2]])
-    counts = Statistics(Scenes.of([scene("a", 0, [(0, 1, 1), (0, 1, 1), (0, 1, 2)]), apart]), 4, 3)
+    counts = TrainStatistics(Scenes.of([scene("a", 0, [(0, 1, 1), (0, 1, 1), (0, 1, 2)]), apart]), 4, 3)
     shares = np.exp(counts.frequency_bias) - 1e-3
     assert shares[1, 2] == pytest.approx([2 / 5, 2 / 5, 1 / 5], abs=1e-6)
     assert shares[2, 3] == pytest.approx([2 / 3, 0, 1 / 3], abs=1e-6)

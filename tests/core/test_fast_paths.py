@@ -15,7 +15,7 @@ from sgg.data.formats import coco
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.source import Source
 from sgg.inference import predict as inference
-from sgg.inference.pair_pruning import contenders
+from sgg.inference.pair_pruning import top_candidate_pairs
 from sgg.metrics import ranking
 from sgg.metrics.ranking import Predictions
 from sgg.models.backbones.motifs import stepped
@@ -24,9 +24,9 @@ from sgg.models.labels import late_nms
 from sgg.models.linear import linear_on
 from sgg.ops import ragged
 from sgg.runtime.device import Hardware
-from sgg.runtime.prefetch import ReadAhead
+from sgg.runtime.prefetch import Prefetcher
 from sgg.training.loop import Trainer
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from tests.helpers import draw_images, edit_json, scene, tiny_config, write_coco, write_detector
 
 CPU = Hardware(torch.device("cpu"))
@@ -91,7 +91,7 @@ def test_pruned_pairs_rank_as_all_pairs_do(monkeypatch, seed, levels):
         return Predictions(np.arange(5), counts, np.zeros((len(scores), 4)), None, scores, pairs, probabilities)
 
     every = ragged.ordered_pairs(counts)
-    pairs, probabilities = contenders(counts, scores, lambda pairs: table[*pairs.T])
+    pairs, probabilities = top_candidate_pairs(counts, scores, lambda pairs: table[*pairs.T])
     pruned, sampled = rankings(predicted(pairs, probabilities)), rankings(predicted(every, table[*every.T]))
     monkeypatch.setattr(ranking, "SAMPLE", 10**9)  # and the evaluator's own shortcut is off
     assert pruned == sampled == rankings(predicted(every, table[*every.T]))
@@ -108,7 +108,7 @@ def test_a_models_pruned_predictions_rank_as_its_full_ones(tmp_path):
     )
     for name, scenes in splits.items():
         draw_images(tmp_path / name, scenes)
-    trainer = Trainer(config, Inputs.load(config), CPU, tmp_path)
+    trainer = Trainer(config, TrialData.load(config), CPU, tmp_path)
     trainer.model.head.roles.weight.data /= 100  # so that background does not take every pair
     spread = torch.linspace(0, 8, 40)[:, None] * torch.tensor([1, 0, 0, 0])  # more and more like background
     trainer.model.backbone.classify.register_forward_hook(lambda _, given, logits: logits + spread)
@@ -141,7 +141,7 @@ def test_a_step_calls_no_more_operators_for_more_images(tmp_path, backbone, feat
     def calls(images):
         axes = {"data": data, "backbone": backbone, "mode": mode, "features": features}
         config = tiny_config(**axes, train__batch_size=images, **settings)
-        trainer = Trainer(config, Inputs.load(config), CPU, tmp_path)
+        trainer = Trainer(config, TrialData.load(config), CPU, tmp_path)
         trainer.train_until(1)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             trainer.train_until(2)
@@ -155,7 +155,7 @@ def test_a_step_calls_no_more_operators_for_more_images(tmp_path, backbone, feat
 
 def test_the_next_steps_load_while_this_one_computes():
     loaded = {number: threading.Event() for number in range(4)}
-    ahead = ReadAhead(lambda number: loaded[number].set() or 10 // (3 - number), end=4, threads=2)
+    ahead = Prefetcher(lambda number: loaded[number].set() or 10 // (3 - number), end=4, threads=2)
     assert ahead[0] == 3
     assert [loaded[1].wait(60), loaded[2].wait(60), loaded[3].is_set()] == [True, True, False]
     assert [ahead[1], ahead[2]] == [5, 10]
@@ -167,7 +167,7 @@ def test_loading_ahead_changes_no_result(tmp_path, monkeypatch):
     config = tiny_config(mode="sgdet", features="live", data="toy:20", **TIMM)
 
     def outcome():
-        trainer = Trainer(config, Inputs.load(config), CPU, tmp_path)
+        trainer = Trainer(config, TrialData.load(config), CPU, tmp_path)
         losses = trainer.train_until(4)
         return losses, [rankings(each) for each in inference.predict(trainer.model, trainer.validation, CPU, 1)]
 

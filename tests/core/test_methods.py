@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from sgg.data.scenes import Scenes
-from sgg.data.statistics import Counts, Statistics
+from sgg.data.statistics import Counts, TrainStatistics
 from sgg.methods.camodule import Block, CAModule
 from sgg.methods.distributions import Distributions, infer_pairs, similarity
 from sgg.methods.eicr import EICR
@@ -16,7 +16,7 @@ from tests.helpers import scene
 def distributions():
     """Two cats, mats and hats, and no class 4. Cat on mat twice, hat on cat, and mat under cat."""
     scenes = Scenes.of([scene("a"), scene("b", relations=[(0, 1, 1), (1, 0, 2)])])
-    return Distributions.of(Statistics(scenes, 5, 4).summary())
+    return Distributions.of(TrainStatistics(scenes, 5, 4).summary())
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from torch import nn
 
 from sgg.data.batch import Batch
 from sgg.data.scenes import Scene, Scenes
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import TrainStatistics
 from sgg.data.transforms import resized
 from sgg.inference.predict import predict
 from sgg.io.reference_weights import fill
@@ -58,7 +58,7 @@ def golden_case(backbone, mode, images, device="cpu"):
     weights, settings = convert(load_file(GOLDEN / "models" / f"{backbone}-weights.safetensors"), "")
     widths = {f"model__{name}": width for name, width in (settings["model"] | {"heads": 4}).items()}
     config = tiny_config(backbone=settings["backbone"], mode=mode, features="live", vision__detector="", **widths)
-    counts = Statistics(Scenes.of([]), 12, 8)
+    counts = TrainStatistics(Scenes.of([]), 12, 8)
     model = RelationModel(
         GivenFeatures(joined("in.visual").to(device), joined("in.union").to(device)),
         build_backbone(config, counts, torch.zeros(12, 16), visual_width=48),
@@ -111,7 +111,7 @@ def test_logits_are_the_references_on_cuda(backbone, mode):
 def test_predictions_are_the_references(backbone, mode, image, device):
     model, batch, joined = golden_case(backbone, mode, [image], device)
     scenes = Scenes.of([Scene("", batch.sizes[0].tolist(), batch.boxes.tolist(), [0] * len(batch.boxes), [])])
-    views = SimpleNamespace(scenes=scenes, counts=batch.counts, sight=None, batch=lambda _: (batch, scenes))
+    views = SimpleNamespace(scenes=scenes, counts=batch.counts, live_extractor=None, batch=lambda _: (batch, scenes))
     views.on_device = lambda batch, _: batch.map(lambda tensor: tensor.to(device))
     [found] = predict(model, views, Hardware(torch.device(device)))
     for name in ("labels", "scores", "boxes"):

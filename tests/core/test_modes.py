@@ -20,14 +20,14 @@ from sgg.inference import predict as inference
 from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
 from sgg.training.run import run_trial
-from sgg.trial.batch_sources import open_views
-from sgg.trial.cache_specs import view_set
-from sgg.trial.data import Inputs
+from sgg.trial.batch_sources import open_batch_source
+from sgg.trial.cache_specs import cache_spec
+from sgg.trial.data import TrialData
 from sgg.trial.inputs import missing_inputs
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
 from sgg.vision import extract
-from sgg.vision.feature_cache import StoredViews
+from sgg.vision.feature_cache import CacheReader
 from tests.commands import sgg, sgg_json
 from tests.helpers import ROOT, draw_images, edit_json, scene, tiny_config, write_coco, write_detector
 
@@ -58,7 +58,7 @@ def config(tmp_path_factory):
 
 
 def trainer(config, out, hardware=CPU):
-    return Trainer(config, Inputs.load(config), hardware, out)
+    return Trainer(config, TrialData.load(config), hardware, out)
 
 
 def predictions(subject, batch_size=None):
@@ -128,7 +128,7 @@ def test_evaluation_sees_nothing_that_its_mode_withholds(config, out, tmp_path, 
 def test_evaluation_never_reads_a_training_view(config, out, tmp_path, extractor):
     trial = Trial.of(config("sgdet", extractor))
     result = run_trial(trial, out)
-    training = StoredViews(view_set(trial.config, "train", training=True), out)
+    training = CacheReader(cache_spec(trial.config, "train", training=True), out)
     assert (training.counts.shape[1], "assigned" in training.columns) == (2, True)
 
     copy = shutil.copytree(out, tmp_path / "out", ignore=shutil.ignore_patterns("training-*"))
@@ -137,7 +137,7 @@ def test_evaluation_never_reads_a_training_view(config, out, tmp_path, extractor
     assert sgg_json("evaluate", model / "weights.safetensors", "toy:20", "--split", "val") == result["val"]
     assert sgg_json("evaluate", model, "toy:20", "--split", "train")["zR@100"] is None
     assert list(copy.glob("features/training-*")) == []
-    evaluation = StoredViews(view_set(trial.config, "train"), copy)
+    evaluation = CacheReader(cache_spec(trial.config, "train"), copy)
     assert (evaluation.counts.shape[1], "assigned" in evaluation.columns) == (1, False)
 
 
@@ -153,8 +153,8 @@ def test_training_views_have_the_ground_truth_added_and_mirrored(config, out):
 def test_views_are_extracted_once_and_keyed_by_content(config, tmp_path, monkeypatch):
     data = shutil.copytree(Source.parse("toy:20").root, tmp_path / "data")
     first = config("sgdet", "detector")
-    open_views(first, "val", tmp_path, CPU.device, None)
-    columns = load_file(view_set(first, "val").shards[0].file(tmp_path))
+    open_batch_source(first, "val", tmp_path, CPU.device, None)
+    columns = load_file(cache_spec(first, "val").shards[0].file(tmp_path))
     assert [str(columns[name].dtype) for name in ("appearance", "boxes", "class_boxes")] == [
         "float16",
         *["float32"] * 2,
@@ -162,21 +162,21 @@ def test_views_are_extracted_once_and_keyed_by_content(config, tmp_path, monkeyp
 
     monkeypatch.delattr(extract, "load_extractor")
     moved = config("sgdet", "detector", data=f"coco:{data}", backbone="vctree", seed=3)
-    assert open_views(moved, "val", tmp_path, CPU.device, None).counts.sum() == len(columns["boxes"])
+    assert open_batch_source(moved, "val", tmp_path, CPU.device, None).counts.sum() == len(columns["boxes"])
 
     def changed_by(copy):
         """Which of the run, the trial, and the validation views get another key."""
-        before = (trial := Trial.of(moved)).run_key, trial.key, view_set(moved, "val").key
+        before = (trial := Trial.of(moved)).run_key, trial.key, cache_spec(moved, "val").key
         shutil.copy(next(data.glob("train/*.png")), copy)
-        images._surveys.clear()
-        after = (trial := Trial.of(moved)).run_key, trial.key, view_set(moved, "val").key
+        images._indexes.clear()
+        after = (trial := Trial.of(moved)).run_key, trial.key, cache_spec(moved, "val").key
         return [old != new for old, new in zip(before, after, strict=True)]
 
     assert changed_by(data / "val" / "stray.png") == [False, False, False]
     assert changed_by(next(data.glob("test/*.png"))) == [False, True, False]
     assert changed_by(next(data.glob("val/toy*.png"))) == [True, True, True]
     (lost := next(data.glob("test/*.png"))).unlink()
-    images._surveys.clear()
+    images._indexes.clear()
     assert missing_inputs(moved) == [str(lost)]
 
 
@@ -186,7 +186,7 @@ def test_splits_that_reuse_file_names_have_views_of_their_own(config, tmp_path):
     )
     for count, split in enumerate(["train", "val", "test"], 1):
         draw_images(tmp_path / split, [scene("0.png")] * count)
-    assert len({view_set(config("sgdet", "detector", data=data), split).key for split in ("val", "test")}) == 2
+    assert len({cache_spec(config("sgdet", "detector", data=data), split).key for split in ("val", "test")}) == 2
 
 
 def test_a_sgdet_run_resumes_exactly(config, tmp_path, monkeypatch):

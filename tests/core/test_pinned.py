@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from sgg import CORE_VERSION
-from sgg.inference.saved_model import Trained
+from sgg.inference.saved_model import SavedModel
 from sgg.io.files import read_record
 from sgg.training.run import run_extraction, run_trial
-from sgg.trial.cache_specs import view_set
+from sgg.trial.cache_specs import cache_spec
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
 from sgg.vision import feature_cache
-from sgg.vision.feature_cache import StoredViews
+from sgg.vision.feature_cache import CacheReader
 from tests.helpers import tiny_config, write_detector
 
 BOTH_METHODS = {"logit_module": "camodule", "objective": "eicr"}
@@ -114,17 +114,20 @@ def scores(decision, config, out):
     files = run(settings, out)
     random = torch.Generator().manual_seed(0)
     logits, classes = torch.randn(200, 11, generator=random), torch.randint(1, 16, (200, 2), generator=random)
-    decided, test = Trained.of_folder(files.folder).rule(settings)(logits, classes), read_record(files.result)["test"]
+    decided, test = (
+        SavedModel.of_folder(files.folder).rule(settings)(logits, classes),
+        read_record(files.result)["test"],
+    )
     return [*decided.square().sum(dim=0)[::3].tolist(), test["R@100"], test["mR@100"]]
 
 
 def views(case, config, out):
     """The number of boxes, and the mean size of each column's values."""
     vision, mode, split = case.split()
-    wanted = view_set(config(vision, mode=mode, features="cached"), split, training=split == "train")
+    wanted = cache_spec(config(vision, mode=mode, features="cached"), split, training=split == "train")
     for shard in wanted.shards:
         run_extraction(shard, out)
-    stored = StoredViews(wanted, out)
+    stored = CacheReader(wanted, out)
     columns = stored.read(np.flatnonzero(stored.counts[:, -1]), flipped=split == "train")
     return {"count": stored.counts.sum().item()} | {k: np.abs(v).mean(dtype=float).item() for k, v in columns.items()}
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from sgg.config.presets import on_recipe
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scene, Scenes
-from sgg.data.statistics import Statistics
+from sgg.data.statistics import TrainStatistics
 from sgg.io.reference_weights import renamed
 from sgg.models.backbones import decoders
 from sgg.models.reference_checkpoint import COMMON, PREFIX, RENAMES
@@ -53,9 +53,9 @@ class Case:
             targets = np.concatenate([assign_labels(boxes.numpy(), each.boxes, each.labels) for boxes, each in found])
         self.batch = replace(batch, class_boxes=None, targets=None if mode == "predcls" else torch.from_numpy(targets))
 
-        views = SimpleNamespace(counts=batch.counts, sight=None, batch=lambda *_: (self.batch, truth))
+        views = SimpleNamespace(counts=batch.counts, live_extractor=None, batch=lambda *_: (self.batch, truth))
         views.on_device = lambda batch, device: batch.map(lambda tensor: tensor.to(device))
-        monkeypatch.setattr(loop, "open_views", lambda *_, **__: views)
+        monkeypatch.setattr(loop, "open_batch_source", lambda *_, **__: views)
         monkeypatch.setattr(loop, "build_model", lambda *_: model)
         monkeypatch.setattr(decoders, "DROPOUT", 0)
         for module in model.modules():
@@ -64,9 +64,9 @@ class Case:
             if isinstance(module, decoders.TreeDecoder):  # so that it passes on its best label
                 monkeypatch.setattr(module.eval(), "train", lambda mode=True, module=module: module)
         config = tiny_config(mode=mode, features="live", vision__detector="", **settings(backbone, run))
-        inputs = SimpleNamespace(counts=Statistics(truth, 12, 8), word_vectors=None)
+        inputs = SimpleNamespace(counts=TrainStatistics(truth, 12, 8), word_vectors=None)
         self.trainer = loop.Trainer(config, inputs, Hardware(torch.device(device)), None)
-        self.lesson = loader.Feed(config, views, Hardware(torch.device("cpu"))).lesson(1)
+        self.train_batch = loader.TrainLoader(config, views, Hardware(torch.device("cpu"))).load(1)
 
     def joined(self, key):
         return torch.cat([self.stored[f"{image}.{key}"] for image in IMAGES])
@@ -97,7 +97,7 @@ def our_terms(stored, prefix):
 @pytest.mark.parametrize("mode", MODES)
 def test_the_sampled_pairs_and_targets(monkeypatch, mode):
     case = Case("vctree", mode, "cpu", monkeypatch)
-    (pairs, predicates, _, related), firsts = case.lesson.sample, ragged.offsets_of(case.batch.counts)
+    (pairs, predicates, _, related), firsts = case.train_batch.sample, ragged.offsets_of(case.batch.counts)
     close(pairs, torch.cat([case.stored[f"{n}.sample.pairs"] + firsts[n] for n in IMAGES]), 0)
     close(predicates, case.joined("sample.predicates"), 0)
     matrix = torch.zeros(firsts[-1], firsts[-1]).index_put(tuple(related.T), torch.tensor(1.0))

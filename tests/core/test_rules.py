@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from sgg.data.statistics import Counts
-from sgg.inference.pair_pruning import contenders
+from sgg.inference.pair_pruning import top_candidate_pairs
 from sgg.methods.bayes import Bayes
 from sgg.methods.distributions import pair_recall
 from sgg.methods.eicr import EICR
@@ -71,9 +71,9 @@ def test_pruning_is_exact_under_a_rule_whose_scores_pass_one():
         found = Predictions(np.array([0]), counts, np.zeros((40, 4)), np.ones(40, int), objects, pairs, probabilities)
         return found.constrained().ends.tolist()
 
-    pairs, every = contenders(counts, objects, lambda pairs: table[*pairs.T], 8), ragged.ordered_pairs(counts)
+    pairs, every = top_candidate_pairs(counts, objects, lambda pairs: table[*pairs.T], 8), ragged.ordered_pairs(counts)
     assert len(pairs[0]) < len(every) and ranked(*pairs) == ranked(every, table[*every.T])
-    assert ranked(*contenders(counts, objects, lambda pairs: table[*pairs.T])) != ranked(*pairs)
+    assert ranked(*top_candidate_pairs(counts, objects, lambda pairs: table[*pairs.T])) != ranked(*pairs)
 
 
 @pytest.mark.parametrize("seed", range(5))

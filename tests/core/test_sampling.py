@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sgg.data.sampling import Dice, Limits, assign_labels, images_at, sample_detected, sample_given
+from sgg.data.sampling import PairLimits, StepRandom, assign_labels, images_at, sample_detected, sample_given
 from sgg.data.scenes import Scene, Scenes
 from sgg.data.transforms import in_frame
 from tests.helpers import scene
@@ -21,8 +21,8 @@ def among(found, relations=((0, 1, 2),), step=1, before=()):
     images = [each for each in (before, found) if each]
     truth = Scenes.of([Scene("", (500, 10), [CAT, MAT, HAT], [1, 2, 3], relations)] * len(images))
     boxes, labels = zip(*(detection for image in images for detection in image), strict=True)
-    counts, dice = np.array([len(image) for image in images]), Dice(0, step, np.arange(2)[-len(images) :])
-    return sample_detected(truth, counts, np.float32(boxes), np.array(labels), dice, Limits(1024, 256))
+    counts, step_random = np.array([len(image) for image in images]), StepRandom(0, step, np.arange(2)[-len(images) :])
+    return sample_detected(truth, counts, np.float32(boxes), np.array(labels), step_random, PairLimits(1024, 256))
 
 
 def labelled(sample):
@@ -57,13 +57,15 @@ def test_an_image_with_nothing_to_learn_gets_one_dummy_negative_and_leaves_the_n
 
 
 def test_flips_are_even_and_mirror_the_resized_boxes():
-    assert Dice(0, 1, np.arange(2000)).flips().mean() == pytest.approx(0.5, abs=0.04)
+    assert StepRandom(0, 1, np.arange(2000)).flips().mean() == pytest.approx(0.5, abs=0.04)
     scenes = Scenes.of([Scene("", (400, 300), [[10, 20, 50, 60]], [1], [])] * 2)
     assert in_frame(scenes, np.array([False, True])).boxes.tolist() == [[20, 40, 100, 120], [699, 40, 779, 120]]
 
 
 def sample(scenes, images, step=1, most_pairs=1024, most_positives=256):
-    return sample_given(Scenes.of(scenes), Dice(0, step, np.array(images)), Limits(most_pairs, most_positives))
+    return sample_given(
+        Scenes.of(scenes), StepRandom(0, step, np.array(images)), PairLimits(most_pairs, most_positives)
+    )
 
 
 def test_every_image_comes_once_an_epoch():

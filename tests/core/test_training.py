@@ -18,7 +18,7 @@ from sgg.training import checkpoints, loop
 from sgg.training.loop import Trainer
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
 from sgg.training.run import run_trial
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
 from tests.helpers import edit_json, scene, tiny_config, write_coco
@@ -35,7 +35,7 @@ def run(out, **changes):
 
 def trainer(hardware=CPU, **changes):
     config = tiny_config(**changes)
-    return Trainer(config, Inputs.load(config), hardware, out=None)
+    return Trainer(config, TrialData.load(config), hardware, out=None)
 
 
 def curve(files, name):
@@ -225,7 +225,7 @@ def test_settings_that_the_data_cannot_meet_are_refused(tmp_path):
         ({"model__embedding": 200}, "model.embedding is 200, but .* has 16 dimensions"),
     ]:
         with pytest.raises(InputError, match=message):
-            Inputs.load(tiny_config(**changes))
+            TrialData.load(tiny_config(**changes))
 
 
 def test_a_first_step_that_overflows_leaves_no_trace_in_the_momentum():

@@ -21,7 +21,7 @@ from sgg.runtime.precision import without_tf32
 from sgg.vision import faster_rcnn
 from sgg.vision.config import VisionConfig
 from sgg.vision.extract import load_extractor
-from sgg.vision.extractor import FeatureMaps, Stack
+from sgg.vision.extractor import FeatureMaps, ImageStack
 from sgg.vision.faster_rcnn import FasterRCNN
 from sgg.vision.linear_probe import Probe
 from sgg.vision.roi_pooling import Pooler
@@ -58,7 +58,7 @@ def seen(detector):
     hooks = [detector.body.conv1.register_forward_pre_hook(lambda _, inputs: passed.update(image=inputs[0][0]))]
     hooks.append(detector.pyramid.register_forward_pre_hook(lambda _, inputs: passed.update(inputs[0])))
     [stack] = detector.stacks([detector.picture(open_image(MODELS / "detector.png"), SIZE, 600)])
-    maps = detector.look(stack)
+    maps = detector.extract_maps(stack)
     for hook in hooks:
         hook.remove()
     return maps, passed
@@ -85,7 +85,7 @@ def test_proposals_and_detections(detector, seen, expected):
     assert (len(boxes), len(rows.unique())) == (1000, 1000)
     assert distances.max() < 0.05
     close(scores[rows], expected["proposals.scores"], 1e-4)
-    close(detector.classify(detector.describe(maps, boxes[rows])), expected["proposals.class_logits"], 1e-2)
+    close(detector.classify(detector.box_features(maps, boxes[rows])), expected["proposals.class_logits"], 1e-2)
 
     found = detector.detect(maps, boxes, 80)
     close(found.proposals, expected["proposals.boxes"][expected["detections.proposal_index"]], 0.05)
@@ -104,8 +104,8 @@ def test_given_boxes(detector, seen, expected, device):
     assert (Pooler([maps], 4).level_of(boxes, boxes.new_zeros(7).long()) + 2).tolist() == expected[
         "given.levels"
     ].tolist()
-    close(detector.describe(maps, boxes), expected["given.features"], 1e-3)
-    close(detector.classify(detector.describe(maps, boxes)), expected["given.logits"], 1e-3)
+    close(detector.box_features(maps, boxes), expected["given.features"], 1e-3)
+    close(detector.classify(detector.box_features(maps, boxes)), expected["given.logits"], 1e-3)
 
 
 def test_the_limits_that_the_golden_case_does_not_reach(detector, seen, monkeypatch, device):
@@ -126,7 +126,7 @@ def test_the_limits_that_the_golden_case_does_not_reach(detector, seen, monkeypa
 
 
 def unzoomed(places):
-    return Stack(None, None, np.ones((len(places), 4), np.float32), places)
+    return ImageStack(None, None, np.ones((len(places), 4), np.float32), places)
 
 
 @pytest.mark.parametrize("aligned", [False, True])
@@ -150,10 +150,13 @@ def test_an_images_maps_do_not_depend_on_its_batch(detector, device):
     pictures = [detector.picture(image, np.array(size), 64) for size in ((100, 80), (80, 100), (110, 80))]
     stacks = detector.stacks(pictures)
     assert [stack.places for stack in stacks] == [[0, 2], [1]]
-    together, boxes = Pooler(list(map(detector.look, stacks)), 4), torch.tensor([[0.0, 0, 590, 590]], device=device)
+    together, boxes = (
+        Pooler(list(map(detector.extract_maps, stacks)), 4),
+        torch.tensor([[0.0, 0, 590, 590]], device=device),
+    )
     places = torch.arange(3, device=device)[:, None]
     for place, picture in enumerate(pictures):
-        alone = Pooler([detector.look(*detector.stacks([picture]))], 4).on_all_levels(boxes, places[0])
+        alone = Pooler([detector.extract_maps(*detector.stacks([picture]))], 4).on_all_levels(boxes, places[0])
         close(together.on_all_levels(boxes, places[place]), alone, 1e-4)
 
 
@@ -203,7 +206,9 @@ def test_any_kind_of_timm_model_describes_boxes_where_they_are(name):
     image.paste("blue", (200, 0, 300, 200))
     left, right = [0, 200, 200, 400], [699, 200, 899, 400]  # in the frame of 900 x 600
     stacks = (extractor.stacks([extractor.picture(image, np.array([300, 200]), 200, flip)]) for flip in (False, True))
-    plain, flipped = (extractor.describe(extractor.look(*each), torch.tensor([left, right]).float()) for each in stacks)
+    plain, flipped = (
+        extractor.box_features(extractor.extract_maps(*each), torch.tensor([left, right]).float()) for each in stacks
+    )
     assert plain.shape == (2, extractor.width)
     assert torch.cdist(plain, flipped).argmin(dim=1).tolist() == [1, 0]
 

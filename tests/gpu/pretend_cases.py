@@ -13,7 +13,7 @@ from sgg.io.files import read_record
 from sgg.io.tensor_files import load_tensors
 from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from tests.commands import sgg as command
 from tests.gpu import pretend_cuda
 from tests.gpu.test_cuda import BOTH_METHODS, TRIALS, run
@@ -47,7 +47,7 @@ STEPS = {
 @pytest.mark.parametrize("case", TRIALS)
 def test_a_steps_operators_and_waits(config, out, device, case):
     settings, (most_operators, waits) = config(**TRIALS[case]), STEPS[case]
-    trainer = Trainer(settings, Inputs.load(settings), Hardware.choose(True, "mixed"), out)
+    trainer = Trainer(settings, TrialData.load(settings), Hardware.choose(True, "mixed"), out)
     trainer.train_until(1)
     device.operators.clear()
     device.waits.clear()

@@ -11,11 +11,11 @@ from sgg.io.files import read_record
 from sgg.runtime.device import Hardware
 from sgg.training.loop import Trainer
 from sgg.training.run import run_extraction, run_trial
-from sgg.trial.cache_specs import view_set
-from sgg.trial.data import Inputs
+from sgg.trial.cache_specs import cache_spec
+from sgg.trial.data import TrialData
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
-from sgg.vision.feature_cache import StoredViews
+from sgg.vision.feature_cache import CacheReader
 from tests.helpers import NEEDS_CUDA
 
 pytestmark = NEEDS_CUDA
@@ -61,7 +61,7 @@ def test_a_trial_and_its_model(config, out, case):
 def test_a_steps_losses_are_the_cpus(config, out, case, half, tolerance):
     settings, losses = config(**TRIALS[case], vision__half=half is not None), []
     for hardware in (Hardware(torch.device("cpu")), Hardware(torch.device("cuda", 0), half)):
-        trainer = Trainer(settings, Inputs.load(settings), hardware, out)
+        trainer = Trainer(settings, TrialData.load(settings), hardware, out)
         trainer.model.eval()  # since dropout draws differently on each device
         with torch.no_grad(), hardware.arithmetic():
             losses.append({name: loss.item() for name, loss in trainer.losses(1).items()})
@@ -106,14 +106,14 @@ def test_the_public_parts_under_a_users_own_autocast():
 
 def test_a_cache_key_has_one_arithmetic_and_the_callers_settings_stay(config, tmp_path, monkeypatch):
     settings, seen, convolve = config("live"), set(), torch.nn.Conv2d.forward
-    views, convolutions = view_set(settings, "val"), torch.backends.cudnn.conv
+    views, convolutions = cache_spec(settings, "val"), torch.backends.cudnn.conv
     run_extraction(views.shards[0], tmp_path / "cpu")
     convolutions.fp32_precision = "tf32"
     monkeypatch.setattr(
         torch.nn.Conv2d, "forward", lambda *given: seen.add(convolutions.fp32_precision) or convolve(*given)
     )
     run_extraction(views.shards[0], tmp_path / "gpu", gpu=True)
-    on_gpu, on_cpu = (StoredViews(views, tmp_path / name).read(np.arange(3)) for name in ("gpu", "cpu"))
+    on_gpu, on_cpu = (CacheReader(views, tmp_path / name).read(np.arange(3)) for name in ("gpu", "cpu"))
     torch.testing.assert_close(on_gpu, on_cpu)
     run(config("live", mode="predcls", train__precision="float32"), tmp_path)
     assert (seen, convolutions.fp32_precision) == ({"ieee"}, "tf32")

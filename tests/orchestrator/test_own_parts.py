@@ -32,7 +32,7 @@ def test_an_edit_changes_the_key_and_each_trial_runs_the_text_that_it_was_planne
     path, trials = own(tmp_path, SCALED, objective="my_parts:Scaled"), []
     for factor in (3, 4, 3):
         (tmp_path / "my_helper.py").write_text(f"FACTOR = {factor}\n")
-        trials.append([Trial.of(each.draft.config) for each in Plan(load_spec(path)).trials])
+        trials.append([Trial.of(each.template.config) for each in Plan(load_spec(path)).trials])
     baselines, owns = ([trial.key for trial in each] for each in zip(*trials, strict=True))
     assert len(set(baselines)) == 1 and owns[0] == owns[2] != owns[1]
     for (_, trial), factor in zip(trials, (3, 4), strict=False):

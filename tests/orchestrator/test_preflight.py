@@ -43,4 +43,6 @@ def test_a_gpu_that_is_asked_for_and_absent_is_refused_with_torchs_reason(tmp_pa
 
 
 def test_the_published_matrix_asks_for_gpus():
-    assert {draft.resources.gpus for draft in Plan(load_spec(ROOT / "experiments" / "table1.yaml")).drafts} == {1}
+    assert {
+        template.resources.gpus for template in Plan(load_spec(ROOT / "experiments" / "table1.yaml")).templates
+    } == {1}

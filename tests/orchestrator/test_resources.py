@@ -7,7 +7,7 @@ from orchestrator.planning.plan import Plan
 from orchestrator.planning.spec import load_spec
 from orchestrator.scheduling.capacity import Capacity
 from orchestrator.scheduling.jobs import Outcome
-from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.scheduling.scheduler import Scheduler
 from sgg.errors import InputError
 from sgg.trial.keys import Trial
 from tests.helpers import eicr_search, write_experiment
@@ -19,8 +19,8 @@ def plan(folder, *each_seed, changes=(), **entries):
     return Plan(load_spec(write_experiment(folder, matrix=matrix, overrides=overrides, **entries), changes))
 
 
-def admitted(agenda, capacity):
-    return [job.task.config.seed for job in iter(lambda: agenda.take(capacity.admit), None)]
+def admitted(scheduler, capacity):
+    return [job.task.config.seed for job in iter(lambda: scheduler.take(capacity.admit), None)]
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,14 @@ def test_a_trial_that_does_not_fit_is_refused(resources):
 
 def test_resources_are_layered_like_settings_and_are_in_no_key(tmp_path):
     own = {"resources": {"gpus": 1, "workers": 2, "cpus": 8}}
-    layered = plan(tmp_path, {}, own, resources={"gpus": 0.25}, changes=["resources.cpus=3"]).drafts
-    assert [draft.resources for draft in layered] == [
+    layered = plan(tmp_path, {}, own, resources={"gpus": 0.25}, changes=["resources.cpus=3"]).templates
+    assert [template.resources for template in layered] == [
         Resources(cpus=3, gpus=0.25),
         Resources(cpus=3, gpus=1, workers=2),
     ]
-    assert [Trial.of(d.config).key for d in layered] == [Trial.of(d.config).key for d in plan(tmp_path, {}, {}).drafts]
+    assert [Trial.of(d.config).key for d in layered] == [
+        Trial.of(d.config).key for d in plan(tmp_path, {}, {}).templates
+    ]
 
 
 @pytest.mark.parametrize(
@@ -65,26 +67,26 @@ def test_impossible_resources_are_refused(tmp_path, settings, entries, message):
 
 
 def test_long_trials_start_first_up_to_the_limit(tmp_path):
-    agenda = Agenda(plan(tmp_path, {}, {"train.steps": 99}, {}, {"train.batch_size": 8}), tmp_path)
-    assert admitted(agenda, Capacity([{"CPU": 64}], max_concurrent=3)) == [1, 3, 0]
+    scheduler = Scheduler(plan(tmp_path, {}, {"train.steps": 99}, {}, {"train.batch_size": 8}), tmp_path)
+    assert admitted(scheduler, Capacity([{"CPU": 64}], max_concurrent=3)) == [1, 3, 0]
 
 
 def test_small_trials_fill_gaps_but_never_starve_a_large_one(tmp_path):
-    team, capacity = {"resources.workers": 3, "train.steps": 999}, Capacity([{"CPU": 4}])
-    agenda = Agenda(plan(tmp_path, team, team, {}, {}), tmp_path)
-    assert admitted(agenda, capacity) == [0, 2]
-    agenda.finish(next(iter(agenda.running.values())), Outcome("lost", "Killed."))
-    assert admitted(agenda, capacity) == [1]
+    worker_group, capacity = {"resources.workers": 3, "train.steps": 999}, Capacity([{"CPU": 4}])
+    scheduler = Scheduler(plan(tmp_path, worker_group, worker_group, {}, {}), tmp_path)
+    assert admitted(scheduler, capacity) == [0, 2]
+    scheduler.finish(next(iter(scheduler.running.values())), Outcome("lost", "Killed."))
+    assert admitted(scheduler, capacity) == [1]
 
-    agenda = Agenda(plan(tmp_path, *[{"train.steps": 9999}] * 2, team, {}), tmp_path)
-    assert admitted(agenda, capacity) == [0, 1]
-    agenda.finish(next(iter(agenda.running.values())), Outcome("lost", "Killed."))
-    assert admitted(agenda, capacity) == [2]
+    scheduler = Scheduler(plan(tmp_path, *[{"train.steps": 9999}] * 2, worker_group, {}), tmp_path)
+    assert admitted(scheduler, capacity) == [0, 1]
+    scheduler.finish(next(iter(scheduler.running.values())), Outcome("lost", "Killed."))
+    assert admitted(scheduler, capacity) == [2]
 
 
-def test_a_team_that_waits_for_a_lost_node_holds_up_nothing(tmp_path):
-    team, capacity = {"resources.workers": 4, "train.steps": 999}, Capacity([{"CPU": 2}, {"CPU": 2}])
-    agenda = Agenda(plan(tmp_path, team, team, {}, {}, {}), tmp_path)
-    assert admitted(agenda, capacity) == [0]
+def test_a_worker_group_that_waits_for_a_lost_node_holds_up_nothing(tmp_path):
+    worker_group, capacity = {"resources.workers": 4, "train.steps": 999}, Capacity([{"CPU": 2}, {"CPU": 2}])
+    scheduler = Scheduler(plan(tmp_path, worker_group, worker_group, {}, {}, {}), tmp_path)
+    assert admitted(scheduler, capacity) == [0]
     capacity.nodes = [{"CPU": 2}]
-    assert admitted(agenda, capacity) == [2, 3]
+    assert admitted(scheduler, capacity) == [2, 3]

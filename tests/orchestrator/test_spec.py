@@ -106,7 +106,9 @@ def test_searches_are_shared_through_run_on_and_fixed_by_set(tmp_path):
     path = write_experiment(tmp_path, matrix=EVERYTHING, search={"s": eicr_search()})
 
     def searches(*changes):
-        return [(each.draft.cell.backbone, list(each.spec.space)) for each in Plan(load_spec(path, changes)).searches]
+        return [
+            (each.template.cell.backbone, list(each.spec.space)) for each in Plan(load_spec(path, changes)).searches
+        ]
 
     both = ["eicr.T", "eicr.lambda_max"]
     assert searches() == [("motifs", both), ("transformer", both)]

@@ -41,7 +41,7 @@ def without_ray_or_mlflow(monkeypatch):
     monkeypatch.setattr(driver, "Mirroring", Mock())
     monkeypatch.setattr(driver, "connect", lambda *_, **__: nullcontext())
     monkeypatch.setitem(
-        sys.modules, "orchestrator.cluster.executor", Mock(OnRay=lambda agenda, _: driver.InProcess(agenda))
+        sys.modules, "orchestrator.cluster.executor", Mock(OnRay=lambda scheduler, _: driver.InProcess(scheduler))
     )
 
 

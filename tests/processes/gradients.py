@@ -9,14 +9,14 @@ import torch
 from torch import nn
 
 from orchestrator.cluster.connect import connect
-from orchestrator.scheduling.capacity import Shape
+from orchestrator.scheduling.capacity import ResourceRequest
 from orchestrator.scheduling.jobs import Outcome
 from sgg.inference.predict import evaluate, predict
 from sgg.models.backbones import decoders
 from sgg.runtime.device import Hardware
-from sgg.runtime.distributed import Team
+from sgg.runtime.distributed import WorkerGroup
 from sgg.training.loop import Trainer
-from sgg.trial.data import Inputs
+from sgg.trial.data import TrialData
 from tests.helpers import tiny_config
 
 BOTH = {"logit_module": "camodule", "objective": "eicr"}
@@ -34,7 +34,10 @@ CASES = {
 def compare(changes, out):
     config = tiny_config(**changes, model__dropout=0, camodule__dropout=0)
     together = Hardware(torch.device("cpu"))
-    trainers = [Trainer(config, Inputs.load(config), each, out) for each in (together, replace(together, team=Team()))]
+    trainers = [
+        Trainer(config, TrialData.load(config), each, out)
+        for each in (together, replace(together, worker_group=WorkerGroup()))
+    ]
     empty_environments, worst, largest = [], 0, 0
     for trainer in trainers:
         for module in trainer.model.modules():
@@ -44,7 +47,7 @@ def compare(changes, out):
     if config.objective == "eicr":  # this worker's pairs are the first or the second half
         trainers[0].objective.register_forward_pre_hook(
             lambda eicr, given: empty_environments.append(
-                not eicr.membership(given[1], given[2]).chunk(2, dim=1)[together.team.rank].any(dim=1).all()
+                not eicr.membership(given[1], given[2]).chunk(2, dim=1)[together.worker_group.rank].any(dim=1).all()
             )
         )
     for step in (1, 5, 9):
@@ -63,13 +66,13 @@ def compare(changes, out):
         for image in batch.images.tolist()
     ]
     found = {"error": worst, "largest": largest, "same_scores": ours == alone, "empty": any(empty_environments)}
-    return together.team.collect(found | {"seen": seen, "images": len(truth[0])})
+    return together.worker_group.all_gather_objects(found | {"seen": seen, "images": len(truth[0])})
 
 
 def work(out):
     decoders.DROPOUT = 0
     found = {name: compare(changes, out) for name, changes in CASES.items()}
-    if Team.current().leads:
+    if WorkerGroup.current().is_rank_zero:
         (out / "found.json").write_text(json.dumps(found))
     return Outcome("done")
 
@@ -77,6 +80,6 @@ def work(out):
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     with connect("auto"):
-        from orchestrator.cluster.multi_worker import train_as_team
+        from orchestrator.cluster.multi_worker import train_on_workers
 
-        train_as_team(lambda: work(out), Shape(1, 0, 2), out / "train")
+        train_on_workers(lambda: work(out), ResourceRequest(1, 0, 2), out / "train")

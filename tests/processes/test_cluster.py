@@ -214,7 +214,7 @@ def test_two_workers_compute_what_one_does(head, tmp_path):
     assert any(worker["empty"] for worker in found["empty environment"])
 
 
-def test_more_teams_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_path):
+def test_more_worker_groups_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_path):
     overrides = [
         {"when": {"seed": 1}, "set": {"train.lr": 1e30}},
         {"when": {"seed": 3}, "set": {"resources.workers": 1, "train.steps": 4}},
@@ -233,7 +233,7 @@ def test_more_teams_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_p
     assert rows[0]["finished"] < begun[2][0]["started"]
 
 
-def test_a_team_that_loses_a_worker_resumes_exactly(hosts, tmp_path, pause):
+def test_a_worker_group_that_loses_a_worker_resumes_exactly(hosts, tmp_path, pause):
     head, _ = hosts
     path = write_experiment(tmp_path, resources={"workers": 2}, **pause.entries("motifs"))
     driver = begin(head, path, tmp_path / "out")

@@ -14,8 +14,8 @@ FEWEST_BOXES = 3  # that have to speak for another reading
 FAR_OUTSIDE = 0.1  # of the image's side
 
 
-class Boxed(NamedTuple):
-    """One image."""
+class ImageBoxes(NamedTuple):
+    """One image's boxes, as given and as annotated."""
 
     given: np.ndarray  # [n, 4] as the file has them
     true: np.ndarray  # [t, 4]
@@ -33,7 +33,7 @@ ORDERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def box_slip(images: Sequence[Boxed], order: str, fewest: int = FEWEST_BOXES) -> str | None:
+def box_slip(images: Sequence[ImageBoxes], order: str, fewest: int = FEWEST_BOXES) -> str | None:
     """What is wrong with predicted or detected boxes that should be in this order and in pixels, if the file shows it.
 
     It does if another reading finds far more of the true boxes. A poor detector is poor in every reading.
@@ -57,7 +57,7 @@ def box_slip(images: Sequence[Boxed], order: str, fewest: int = FEWEST_BOXES) ->
 
 
 def far_outside(boxes: np.ndarray, sizes: np.ndarray) -> str | None:
-    """For corners [n, 4], each with its image's size."""
+    """A complaint if many of these corners [n, 4] lie far outside their images' sizes."""
     outside = (boxes[:, 2:] > (1 + FAR_OUTSIDE) * sizes).any(axis=1)
     if is_common(outside):
         return f"{outside.mean():.0%} of the boxes reach far past their image, as if drawn on a larger copy of it"
@@ -69,8 +69,8 @@ def is_common(flawed: np.ndarray, share: float = 0.2) -> bool:
     return bool(flawed.sum() >= max(FEWEST_BOXES, min(10, len(flawed) / 2), share * len(flawed)))
 
 
-def _other_readings(images: Sequence[Boxed], order: str) -> dict[str, Reading]:
-    """The more usual ones come first, and win a tie."""
+def _other_readings(images: Sequence[ImageBoxes], order: str) -> dict[str, Reading]:
+    """Other ways to read the boxes, by name. The more usual ones come first, and win a tie."""
 
     def reading(name: str, zoom: Callable[[np.ndarray], np.ndarray]) -> Reading:
         return lambda boxes, size: ORDERS[name](boxes) * np.tile(zoom(size), 2)
@@ -99,6 +99,6 @@ def _other_readings(images: Sequence[Boxed], order: str) -> dict[str, Reading]:
     return readings
 
 
-def _found(images: Sequence[Boxed], reading: Reading) -> int:
+def _found(images: Sequence[ImageBoxes], reading: Reading) -> int:
     overlaps = (iou(image.true[:, None], reading(image.given, image.size).astype(np.float32)) for image in images)
     return sum(int((overlap.max(axis=1) >= CLOSE_IOU).sum()) for overlap in overlaps)

@@ -7,7 +7,7 @@ import numpy as np
 from sgg.data.checks.leaks import leaks
 from sgg.data.image_io import flaws
 from sgg.data.scenes import Dataset
-from sgg.errors import some
+from sgg.errors import abridged
 
 
 def check(dataset: Dataset) -> dict[str, Any]:
@@ -23,14 +23,14 @@ def check(dataset: Dataset) -> dict[str, Any]:
         paths = zip(scenes.names, dataset.find_images(split, scenes.names), strict=True)
         if absent := [name for name, path in paths if not path]:
             folders = " or ".join(map(str, dataset.image_folders[split]))
-            problems[f"{split}: image files absent from {folders}: {some(absent)}"] = absent
+            problems[f"{split}: image files absent from {folders}: {abridged(absent)}"] = absent
         found = flaws(dataset, split)
         note(f"{split}: unreadable image files", found.unreadable)
         note(f"{split}: stated sizes of other proportions", found.misshapen)
         note(f"{split}: resized copies, to which boxes are scaled", found.rescaled)
         lacking = np.setdiff1d(np.arange(1, len(dataset.predicates)), scenes.relations[:, 2])
         if unseen := [dataset.predicates[predicate] for predicate in lacking]:
-            problems[f"{split}: predicates without an example: {some(unseen)}"] = unseen
+            problems[f"{split}: predicates without an example: {abridged(unseen)}"] = unseen
     note("images that are in two splits", leaks(dataset))
     return {
         "classes": len(dataset.classes) - 1,

@@ -12,14 +12,14 @@ import numpy as np
 from sgg.data.checks.box_slips import far_outside
 from sgg.data.published import is_published
 from sgg.data.scenes import MOST_BOXES, Dataset, Scenes
-from sgg.errors import InputError, some
+from sgg.errors import InputError, abridged
 from sgg.ops.boxes import clip, has_area
 
 MOST_HELD_OUT = 5000
 SYNTHETIC = "Synthetic data: its scores say nothing about real images."
 
 
-class Part(NamedTuple):
+class SplitFile(NamedTuple):
     """One annotation file."""
 
     scenes: Scenes
@@ -30,7 +30,7 @@ class Part(NamedTuple):
 def assemble(
     classes: Sequence[str],
     predicates: Sequence[str],
-    parts: dict[str, Part],
+    parts: dict[str, SplitFile],
     validation_images: int | None = None,
     *,
     synthetic: bool = False,
@@ -70,7 +70,7 @@ def assemble(
     )
 
 
-def _verify(part: Part, num_classes: int, num_predicates: int) -> None:
+def _verify(part: SplitFile, num_classes: int, num_predicates: int) -> None:
     scenes = part.scenes
 
     def refuse(values: np.ndarray, low: int, end: int | np.ndarray, images: np.ndarray, what: str) -> None:
@@ -90,7 +90,7 @@ def _verify(part: Part, num_classes: int, num_predicates: int) -> None:
             f"{MOST_BOXES:,}. Drop some, or cut the image into tiles."
         )
     if repeated := [name for name, count in Counter(scenes.names).items() if count > 1]:
-        raise InputError(f"{part.file} lists an image more than once: {some(repeated)}.")
+        raise InputError(f"{part.file} lists an image more than once: {abridged(repeated)}.")
     if len(scenes.boxes) and scenes.boxes.max() <= 2:
         raise InputError(f"{part.file}: the boxes look like fractions of the image. Give them in pixels.")
     if slip := far_outside(scenes.boxes, scenes.sizes[scenes.box_images]):
@@ -107,7 +107,7 @@ def _clean(scenes: Scenes) -> tuple[Scenes, dict[str, list[str]]]:
     repeated = _repeats(pairs * (scenes.relations[:, 2].max(initial=0) + 1) + scenes.relations[:, 2])
     images = {  # one entry for each case
         "images without relations, left out": np.flatnonzero(~related),
-        f"images without a usable box, left out ({some(scenes.names[related & ~boxed])})": np.flatnonzero(
+        f"images without a usable box, left out ({abridged(scenes.names[related & ~boxed])})": np.flatnonzero(
             related & ~boxed
         ),
         "boxes past the image's edge, clipped": scenes.box_images[outside],
@@ -123,13 +123,13 @@ def _clean(scenes: Scenes) -> tuple[Scenes, dict[str, list[str]]]:
 
 
 def _repeats(codes: np.ndarray) -> np.ndarray:
-    """Whether each has come before."""
+    """Whether each code has occurred earlier in the array."""
     repeats = np.ones(len(codes), bool)
     repeats[np.unique(codes, return_index=True)[1]] = False
     return repeats
 
 
-def _shared_names(parts: dict[str, Part]) -> dict[str, list[str]]:
+def _shared_names(parts: dict[str, SplitFile]) -> dict[str, list[str]]:
     """Refuse an image that is in two splits. Splits with folders of their own may reuse a name for another image."""
     problems = {}
     named = list(parts.items())
@@ -143,9 +143,13 @@ def _shared_names(parts: dict[str, Part]) -> dict[str, list[str]]:
                 if part.images == other.images or _same_boxes(part.scenes, i, other.scenes, j)
             ]
             if leaked:
-                raise InputError(f"{part.file} and {other.file} both hold {some(leaked)}. Keep an image in one split.")
+                raise InputError(
+                    f"{part.file} and {other.file} both hold {abridged(leaked)}. Keep an image in one split."
+                )
             if twins:
-                problems[f"names in both {split} and {other_split}, with different boxes: {some(twins)}"] = list(twins)
+                problems[f"names in both {split} and {other_split}, with different boxes: {abridged(twins)}"] = list(
+                    twins
+                )
     return problems
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, with_config
 
 from sgg.data.checks.box_slips import CORNERS, SIZES, is_common
-from sgg.data.formats.assemble import Part, assemble
+from sgg.data.formats.assemble import SplitFile, assemble
 from sgg.data.scenes import BACKGROUND, Dataset, Scene, Scenes
 from sgg.errors import InputError
 from sgg.io.typed_json import Box, Side, read_as
@@ -59,11 +59,8 @@ class Annotations(TypedDict):
 
 
 def files(root: Path) -> dict[str, Path]:
-    """Only 'test' is required. A split whose folder exists must have its file."""
-    folders = {
-        "train": [root / "train"],
-        "val": [root / name for name in VALIDATION_FOLDERS],
-    }
+    """Each split's annotation file. Only 'test' is required. A split whose folder exists must have its file."""
+    folders = {"train": [root / "train"], "val": [root / name for name in VALIDATION_FOLDERS]}
     present = {split: next(filter(Path.is_dir, choices), None) for split, choices in folders.items()}
     return {split: folder / FILE_NAME for split, folder in {**present, "test": root / "test"}.items() if folder}
 
@@ -74,7 +71,7 @@ def load(root: Path, validation_images: int | None) -> Dataset:
     classes, labels = _vocabulary({path: file["categories"] for path, file in contents.items()})
     predicates, predicate_of = _vocabulary({path: file["rel_categories"] for path, file in contents.items()})
     parts = {
-        split: Part(_scenes(contents[path], path, labels, predicate_of), path, [path.parent])
+        split: SplitFile(_scenes(contents[path], path, labels, predicate_of), path, [path.parent])
         for split, path in paths.items()
     }
     info = contents[paths["test"]].get("info")

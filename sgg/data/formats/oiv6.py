@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TypedDict
 
-from sgg.data.formats.assemble import Part, assemble
+from sgg.data.formats.assemble import SplitFile, assemble
 from sgg.data.scenes import BACKGROUND, Dataset, Scene, Scenes
 from sgg.errors import InputError
 from sgg.io.typed_json import Box, Index, Side, read_as
@@ -30,7 +30,7 @@ def files(root: Path) -> dict[str, Path]:
 def load(root: Path, validation_images: int | None) -> Dataset:
     paths = files(root)
     vocabulary = read_as(Vocabulary, paths.pop("vocabulary"))
-    parts = {split: Part(_scenes(path), path, [root / "images"]) for split, path in paths.items()}
+    parts = {split: SplitFile(_scenes(path), path, [root / "images"]) for split, path in paths.items()}
     return assemble([BACKGROUND, *vocabulary["obj"]], [BACKGROUND, *vocabulary["rel"]], parts, validation_images)
 
 

@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from sgg.data.formats.assemble import MOST_HELD_OUT, Part, assemble, held_out_count
+from sgg.data.formats.assemble import MOST_HELD_OUT, SplitFile, assemble, held_out_count
 from sgg.data.formats.coco import Id
 from sgg.data.scenes import BACKGROUND, Dataset, Scenes
 from sgg.errors import InputError
@@ -57,7 +57,7 @@ def load(root: Path, validation_images: int | None) -> Dataset:
         first = related[: held_out_count(len(related), validation_images)]
     rows = {"train": np.setdiff1d(np.flatnonzero(split == TRAIN), first), "val": first, "test": split == TEST}
     folders = [base / name for base in (root, root / "images") for name in ("VG_100K", "VG_100K_2")] + [root / "images"]
-    parts = {name: Part(scenes.take(each), paths["annotations"], folders) for name, each in rows.items()}
+    parts = {name: SplitFile(scenes.take(each), paths["annotations"], folders) for name, each in rows.items()}
     names = [_names(vocabulary[key], paths["vocabulary"]) for key in ("label_to_idx", "predicate_to_idx")]
     standard = len(scenes) == OFFICIAL_IMAGES and len(first) == MOST_HELD_OUT and not own_validation
     dataset = assemble(

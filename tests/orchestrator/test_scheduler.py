@@ -9,7 +9,7 @@ from orchestrator.planning.plan import Plan
 from orchestrator.planning.spec import load_spec
 from orchestrator.scheduling.jobs import Outcome
 from orchestrator.scheduling.manifest import Manifest
-from orchestrator.scheduling.scheduler import Agenda
+from orchestrator.scheduling.scheduler import Scheduler
 from sgg.data.source import Source
 from sgg.io.files import read_record, write_record
 from sgg.trial.outputs import TrialFiles
@@ -27,7 +27,7 @@ def pretend(job, out):
     files.log.rewind(0)
     for step in (5000, 9000, 10_000):
         files.log.append({"step": step, "metrics": {"val/F@100": score * step / 10_000}})
-        if job.bar and job.bar.verdict(files.log):
+        if job.threshold and job.threshold.pruned_at(files.log):
             return Outcome("pruned")
     write_record(job.result, {"val": {"F@100": score}})
     return Outcome("done")
@@ -38,16 +38,16 @@ def failure(job):
 
 
 def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: False, changes=(), only=()):
-    """Run an agenda with jobs that end in a random order. Returns it, and the jobs that ended."""
-    agenda, ended, order = Agenda(Plan(load_spec(path, changes), only), out), [], random.Random(seed)
-    agenda.start()
-    while not agenda.finished and len(ended) != stop_after:
-        while len(agenda.running) < workers and agenda.take():
+    """Run a scheduler with jobs that end in a random order. Returns it, and the jobs that ended."""
+    scheduler, ended, order = Scheduler(Plan(load_spec(path, changes), only), out), [], random.Random(seed)
+    scheduler.start()
+    while not scheduler.finished and len(ended) != stop_after:
+        while len(scheduler.running) < workers and scheduler.take():
             pass
-        job = order.choice(list(agenda.running.values()))
-        agenda.finish(job, failure(job) if fails(job) else pretend(job, out))
+        job = order.choice(list(scheduler.running.values()))
+        scheduler.finish(job, failure(job) if fails(job) else pretend(job, out))
         ended.append(job)
-    return agenda, ended
+    return scheduler, ended
 
 
 def searching(folder, **changes):
@@ -55,30 +55,30 @@ def searching(folder, **changes):
     return write_experiment(folder, matrix=MATRIX, search={"s": search}, train={"steps": 10_000})
 
 
-def points_of(agenda):
-    [search] = agenda.searches.values()
+def points_of(scheduler):
+    [search] = scheduler.searches.values()
     return search.points
 
 
-def proposals(agenda):
-    return [point.values for point in points_of(agenda)]
+def proposals(scheduler):
+    return [point.values for point in points_of(scheduler)]
 
 
 def test_the_winner_feeds_every_cell_that_shares_the_search(tmp_path):
-    agenda, ended = play(searching(tmp_path), tmp_path / "out", workers=3)
+    scheduler, ended = play(searching(tmp_path), tmp_path / "out", workers=3)
     points = [job.task for job in ended if "point" in job.label]
     finals = {job.task.config.backbone: job.task for job in ended if job.label.endswith("eicr seed 0")}
     winner = max(points, key=lambda trial: closeness(trial.config))
-    assert (len(ended), len(points), agenda.failed) == (16, 12, False)
+    assert (len(ended), len(points), scheduler.failed) == (16, 12, False)
     assert not any(trial.config.evaluation.test for trial in points)
     assert finals["motifs"].config.eicr == finals["transformer"].config.eicr == winner.config.eicr
     assert finals["transformer"].run_key == winner.run_key  # so it is not trained again
-    assert proposals(agenda)[0] == {"eicr.T": 0.25, "eicr.lambda_max": 0.9}
+    assert proposals(scheduler)[0] == {"eicr.T": 0.25, "eicr.lambda_max": 0.9}
 
 
 def test_the_sampler_learns_from_the_scores(tmp_path):
-    agenda, _ = play(searching(tmp_path, trials=40, random_starts=10), tmp_path / "out")
-    scores = [point.score for point in points_of(agenda)]
+    scheduler, _ = play(searching(tmp_path, trials=40, random_starts=10), tmp_path / "out")
+    scores = [point.score for point in points_of(scheduler)]
     assert sum(scores[-15:]) / 15 > sum(scores[:10]) / 10 + 8
     assert max(scores) > 96
 
@@ -89,8 +89,8 @@ def test_a_search_is_the_same_whatever_the_workers_order_or_interruptions(tmp_pa
     crowded, _ = play(path, tmp_path / "crowded", workers=8, seed=1)
     ended = []
     for seed in range(4):
-        interrupted, some = play(path, tmp_path / "interrupted", workers=3, seed=seed, stop_after=5)
-        ended += [job.task.key for job in some]
+        interrupted, abridged = play(path, tmp_path / "interrupted", workers=3, seed=seed, stop_after=5)
+        ended += [job.task.key for job in abridged]
     assert proposals(alone) == proposals(crowded) == proposals(interrupted)
     assert len({str(values) for values in proposals(alone)}) == 12
     assert len(ended) == len(set(ended)) == 16
@@ -98,15 +98,15 @@ def test_a_search_is_the_same_whatever_the_workers_order_or_interruptions(tmp_pa
 
 def test_integers_and_choices_can_be_searched(tmp_path):
     space = {"train.batch_size": {"low": 2, "high": 64, "log": True}, "train.optimizer": {"choices": ["sgd", "adamw"]}}
-    agenda, _ = play(searching(tmp_path, space=space), tmp_path / "out")
-    assert {type(values["train.batch_size"]) for values in proposals(agenda)} == {int}
-    assert {values["train.optimizer"] for values in proposals(agenda)} == {"sgd", "adamw"}
+    scheduler, _ = play(searching(tmp_path, space=space), tmp_path / "out")
+    assert {type(values["train.batch_size"]) for values in proposals(scheduler)} == {int}
+    assert {values["train.optimizer"] for values in proposals(scheduler)} == {"sgd", "adamw"}
 
 
 def test_no_point_is_repeated_or_impossible(tmp_path):
     space = {"model.hidden": {"low": 8, "high": 96}}
-    agenda, _ = play(searching(tmp_path, space=space), tmp_path / "out", changes=["model.heads=8"])
-    assert sorted(values["model.hidden"] for values in proposals(agenda)) == list(range(8, 97, 8))
+    scheduler, _ = play(searching(tmp_path, space=space), tmp_path / "out", changes=["model.heads=8"])
+    assert sorted(values["model.hidden"] for values in proposals(scheduler)) == list(range(8, 97, 8))
 
 
 def test_a_point_that_diverged_is_not_trained_again(tmp_path):
@@ -133,26 +133,26 @@ def test_a_failure_stops_nothing_else_and_only_it_runs_again(tmp_path):
     def fails(job):
         return job.label.endswith(("point 1", "motifs predcls baseline seed 0"))
 
-    agenda, ended = play(path, tmp_path / "out", workers=2, fails=fails)
-    assert (len(ended), agenda.failed) == (16, True)
-    assert [row.status(tmp_path / "out") for row in agenda.rows.values()] == ["failed", "done", "done", "done"]
+    scheduler, ended = play(path, tmp_path / "out", workers=2, fails=fails)
+    assert (len(ended), scheduler.failed) == (16, True)
+    assert [row.status(tmp_path / "out") for row in scheduler.rows.values()] == ["failed", "done", "done", "done"]
     again, retried = play(path, tmp_path / "out")
     assert ([fails(job) for job in retried], again.failed) == ([True, True], False)
 
 
 def test_a_cell_fails_when_its_whole_search_does(tmp_path):
-    agenda, _ = play(searching(tmp_path), tmp_path / "out", fails=lambda job: "point" in job.label)
-    assert [row.error for row in agenda.rows.values()] == [None, "Every point of search s failed."] * 2
+    scheduler, _ = play(searching(tmp_path), tmp_path / "out", fails=lambda job: "point" in job.label)
+    assert [row.error for row in scheduler.rows.values()] == [None, "Every point of search s failed."] * 2
 
 
 def test_cells_with_the_same_settings_are_one_trial(tmp_path):
     matrix = {"backbone": "motifs", "method": ["baseline", "twin", "wider"]}
     path = write_experiment(tmp_path, matrix=matrix, methods={"twin": None, "wider": {"evaluation.open_images": True}})
-    agenda = Agenda(Plan(load_spec(path)), tmp_path / "out")
-    agenda.start()
-    assert agenda.remaining == 2
-    assert agenda.take()
-    assert agenda.take() is None  # the other trial needs the same training run
+    scheduler = Scheduler(Plan(load_spec(path)), tmp_path / "out")
+    scheduler.start()
+    assert scheduler.remaining == 2
+    assert scheduler.take()
+    assert scheduler.take() is None  # the other trial needs the same training run
 
 
 def test_only_what_a_change_affects_runs_again_and_old_results_stay_out(tmp_path):
@@ -187,9 +187,9 @@ def test_pruning_spares_the_random_starts_and_the_curriculum_and_is_the_same_how
 
 def test_a_result_that_is_cut_short_does_not_count(tmp_path):
     path, out = write_experiment(tmp_path), tmp_path / "out"
-    agenda, [job] = play(path, out)
+    scheduler, [job] = play(path, out)
     job.result.write_text(job.result.read_text()[:-3])
-    assert [row.status(out) for row in agenda.rows.values()] == ["pending"]
+    assert [row.status(out) for row in scheduler.rows.values()] == ["pending"]
     assert play(path, out)[1] == [job]
 
 
