@@ -111,6 +111,7 @@ def score(
     model: Path | str | None = None,
     open_images: bool = False,
     relation_nms: bool = False,
+    allow_gaps: bool = False,
 ) -> dict[str, float | None]:
     """Anyone's predictions on the test split, from a file as `sgg score` reads it. Ours may name its `model`."""
     [mode] = names_among([mode], get_args(Mode), "mode")
@@ -122,6 +123,7 @@ def score(
         trained_on=training_triplets(Path(model).expanduser(), dataset) if model else None,
         open_images=open_images,
         relation_nms=relation_nms,
+        allow_gaps=allow_gaps,
     )
     for notice in scored.notices:
         log.warning(notice)

@@ -21,7 +21,9 @@ ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="A model under an output folder's models/, or a checkpoint of the reference.")
 ]
 Mode = Annotated[str | None, Option(help="The mode that a reference checkpoint was trained in.")]
-TrustCode = Annotated[bool, Option("--trust-code", help="Run the model's own modules, though they are new here.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Run the model's own modules, even if new or changed.")
+]
 
 
 @app.command()
@@ -100,6 +102,7 @@ def score(
     mode: Annotated[str, Option(help="predcls, sgcls or sgdet.")],
     open_images: OpenImages = False,
     relation_nms: Annotated[bool, Option("--relation-nms", help="Apply EICR's relation NMS first.")] = False,
+    allow_gaps: Annotated[bool, Option("--allow-gaps", help="Give test images without a line a score of 0.")] = False,
     zero_shot: ZeroShot = None,
     model: Annotated[
         Path | None, Option("--model", metavar="MODEL", help="The one that made them, for its training triplets.")
@@ -127,6 +130,7 @@ def score(
         trained_on=seen,
         open_images=open_images,
         relation_nms=relation_nms,
+        allow_gaps=allow_gaps,
     )
     note = " ".join(notices + ["With relation NMS."] * relation_nms)
     _print_scores(summary, loaded, "test", origin, note, per_predicate, as_json)

@@ -27,7 +27,7 @@ MOST_TRIALS = 20_000
 
 @dataclass(frozen=True)
 class TrialTemplate:
-    """A cell's settings, before any search has had its say."""
+    """A cell's settings, before the winners of any searches are filled in."""
 
     cell: Cell
     settings: dict[str, Any]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.planning.plan import TrialTemplate, Plan
+from orchestrator.planning.plan import Plan, TrialTemplate
 from orchestrator.planning.spec import OPTION_KEYS
 from sgg.config.trial import PLUGGABLE, TrialConfig
 from sgg.data.word_vectors import awaits_download

@@ -60,7 +60,7 @@ def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> 
         """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
         used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
         protocol = run.truth_digest, same_nms and run.result.get("relation_nms", False)
-        identity = run.record["identity"] | {"own_files": None}
+        identity = run.record["identity"] | {"logit_module_files": None, "objective_files": None}
         if identity["core_version"] == 1:  # 0.2.0 gave each objective its own rule, which the table says
             del used["train.select_by"]
         return used, identity, protocol

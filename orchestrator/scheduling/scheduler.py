@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.planning.config import Cell
-from orchestrator.planning.plan import TrialTemplate, Plan, PlannedTrial
+from orchestrator.planning.plan import Plan, PlannedTrial, TrialTemplate
 from orchestrator.scheduling.job_queue import JobQueue
 from orchestrator.scheduling.jobs import Job, JobId, Outcome, disk_full
 from orchestrator.scheduling.manifest import Manifest, Row, SearchRow

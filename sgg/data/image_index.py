@@ -65,7 +65,7 @@ def require_images(source: Source, split: str) -> list[str]:
     if found.unreadable:
         raise InputError(first_of(found.unreadable))
     # The published datasets have a few wrong sizes, and everyone's scores include those images.
-    if len(found.misshapen) > (len(scenes) * WRONG_SIZES if dataset.published else 0):
-        is_vg = dataset.published and source.format == "vg150"
+    if len(found.misshapen) > (len(scenes) * WRONG_SIZES if source.may_be_published else 0):
+        is_vg = source.format == "vg150"
         raise InputError(f"{first_of(found.misshapen)} {VG_SIZES if is_vg else CORRECT_SIZES}")
     return [first_of(found.misshapen)] if found.misshapen else []

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,13 +111,21 @@ class Scenes:
         offsets = ragged.offsets_of(kept)[self.relation_offsets]
         return replace(self, relations=self.relations[kept], relation_offsets=offsets)
 
-    def layouts(self) -> list[bytes]:
-        """For each image, what a copy of it has too under any name: its size, and its labelled boxes in any order."""
-        rows = np.column_stack([self.boxes, self.labels.astype(np.float32)])
-        rows, offsets = rows[np.lexsort((*rows.T, self.box_images))], self.box_offsets.tolist()
-        return [
-            size.tobytes() + rows[a:b].tobytes() for size, a, b in zip(self.sizes, offsets, offsets[1:], strict=False)
-        ]
+    def annotation_keys(self) -> list[bytes]:
+        """For each image, what a copy of it has too: its size, labelled boxes and relations, in any order."""
+        objects = np.column_stack([self.boxes, self.labels]).astype(np.float32)
+        relations = np.column_stack([*objects[self.relation_boxes.T], self.relations[:, 2]]).astype(np.float32)
+
+        def by_image(rows: np.ndarray, images: np.ndarray, offsets: np.ndarray) -> list[bytes]:
+            rows = rows[np.lexsort((*rows.T, images))]
+            return [rows[start:stop].tobytes() for start, stop in pairwise(offsets.tolist())]
+
+        columns = (
+            [size.tobytes() for size in self.sizes],
+            by_image(objects, self.box_images, self.box_offsets),
+            by_image(relations, self.relation_images, self.relation_offsets),
+        )
+        return [b"".join(parts) for parts in zip(*columns, strict=True)]
 
     def usable(self) -> Scenes:
         """The same images as a model gets them: without boxes that have no area, or relations on those."""

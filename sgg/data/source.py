@@ -51,6 +51,11 @@ class Source:
             return toy.folder(int(self.path))
         return Path(os.path.expanduser(self.path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
+    @property
+    def may_be_published(self) -> bool:
+        """Whether its images may be a published dataset's, with the few flaws that everyone's scores include."""
+        return self.format == "vg150" or self.load().published
+
     def files(self) -> dict[str, Path]:
         """The annotation files that it needs, by role."""
         return FORMATS[self.format].files(self.root)

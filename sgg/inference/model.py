@@ -12,6 +12,7 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from sgg.config.trial import BayesConfig, TrialConfig
+from sgg.data.checks.leaks import require_distinct_splits
 from sgg.data.image_index import forget_image_indexes, require_images
 from sgg.data.image_io import File, as_rgb, fits, open_image
 from sgg.data.scenes import MOST_BOXES, Scene, Scenes
@@ -49,7 +50,8 @@ UNKNOWN_IN_REFERENCE = ("model.heads", "model.frequency_bias", "vision.image_siz
 class Model:
     """A trial's `model` folder or a relation checkpoint of the reference, opened with some `settings` changed.
 
-    A model with parts from a module that this machine has never run is refused, unless `trust_code` is set.
+    Unless `trust_code` is set, a model is refused if its parts come from a module that this machine has never run, or
+    read files that have changed since its training.
     """
 
     def __init__(self, path: Path | str, settings: Mapping[str, Any] | None = None, *, trust_code: bool = False):
@@ -78,6 +80,8 @@ class Model:
         if settings["model.frequency_bias"] is UNKNOWN:
             raise InputError(f"{path} {BIAS_UNKNOWN}")
         self.config = TrialConfig.parse(nest(settings) | {"code": trained.code(settings, trust=trust_code)})
+        if not trust_code:
+            trained.require_own_files(self.config)
         if own_mode not in (None, self.config.mode):
             raise InputError(f"{path} was trained in {own_mode}, and cannot be scored in {self.config.mode}.")
         for key in self._changes:
@@ -104,6 +108,7 @@ class Model:
         if config.features != "none":
             forget_image_indexes()
             require_images(config.source, split)
+        require_distinct_splits(config.source)
         written = {split: Path(predictions).expanduser()} if predictions else {}
         for file in written.values():
             with writing_to(file):  # now, and not after all the work

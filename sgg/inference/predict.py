@@ -18,7 +18,7 @@ from sgg.io.files import digest
 from sgg.io.tensor_files import is_whole, load_tensors, save_tensors
 from sgg.methods.rules import Plain, Rule
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
-from sgg.metrics.prediction_file import lines
+from sgg.metrics.prediction_file import empty_line, lines
 from sgg.metrics.ranking import Predictions
 from sgg.metrics.relation_nms import suppressed
 from sgg.models.labels import final_labels
@@ -57,13 +57,14 @@ def evaluate(
     correct, started, nms = 0, time.monotonic(), settings.relation_nms
     advice = memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair")
     with advice, hardware.worker_group.writing(written) if written else nullcontext() as file:
+        writes_first = hardware.worker_group.is_rank_zero
+        if file and writes_first:
+            file.writelines(map(empty_line, truth.names[views.counts == 0]))
         for found in predict(model, views, hardware, settings.batch_size, every_pair=nms, rule=rule, stored=stored):
             predictions = suppressed(found) if nms else found
             evaluator.add(predictions)
             if file:
-                file.writelines(
-                    lines(predictions, truth.names, trained_on if hardware.worker_group.is_rank_zero else None)
-                )
+                file.writelines(lines(predictions, truth.names, trained_on if writes_first else None))
                 trained_on = None
             if views.mode == "sgcls":
                 correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())

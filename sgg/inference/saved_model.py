@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from sgg.config.plugins import Code
-from sgg.config.trial import TrialConfig, own_modules
+from sgg.config.trial import PLUGGABLE, TrialConfig, own_modules
 from sgg.data.scenes import Scenes
 from sgg.data.statistics import Counts, TrainStatistics
-from sgg.errors import InputError
+from sgg.errors import InputError, abridged
 from sgg.inference.predict import evaluate
-from sgg.io.files import cache_folder, read_json, read_record
+from sgg.io.files import cache_folder, fingerprint, read_json, read_record
 from sgg.io.reference_weights import fill, read_checkpoint
 from sgg.io.tensor_files import load_tensors, under
 from sgg.methods.distributions import pair_recall
@@ -145,6 +145,19 @@ class SavedModel:
                     f"the model's {CONFIG}. If you trust it, add --trust-code."
                 )
         return found
+
+    def require_own_files(self, config: TrialConfig) -> None:
+        """Refuse a user's part whose imports or data files are no longer those that it was trained with."""
+        for slot in PLUGGABLE:
+            expected, part = self.identity.get(f"{slot}_files"), getattr(config, slot)
+            if expected and part == self.settings[slot]:
+                files = config.own_files(slot)
+                if not all(map(Path.is_file, files)) or fingerprint(*files) != expected:
+                    raise InputError(
+                        f"{self.path} was made with {part}, and what that reads has changed or gone since: "
+                        f"{abridged(files) or 'a file in its options'}. "
+                        "Put that back, or add --trust-code to use it as it is now."
+                    )
 
     def checked_names(self, config: TrialConfig) -> tuple[list[str], list[str]]:
         """The vocabulary of the dataset of `config`, which must be its own."""

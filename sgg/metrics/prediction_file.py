@@ -18,7 +18,7 @@ from sgg.metrics.prediction_slips import BOX_FORM, Slips
 from sgg.metrics.ranking import Prediction, Predictions
 from sgg.metrics.relation_nms import suppressed
 from sgg.metrics.true_boxes import BOX_SLACK, distances, on_true_boxes
-from sgg.metrics.zero_shot import zero_shot_mask, zero_shot_origin
+from sgg.metrics.zero_shot import checked_triplets, zero_shot_mask, zero_shot_origin
 from sgg.ops import ragged
 
 Weight = Annotated[float, Field(allow_inf_nan=False, ge=0, le=1e9)]
@@ -49,6 +49,7 @@ def score_file(
     trained_on: np.ndarray | None = None,
     open_images: bool = False,
     relation_nms: bool = False,
+    allow_gaps: bool = False,
 ) -> Scored:
     """Zero-shot triplets are those listed, or else those absent from `trained_on`, the file's own or the dataset's."""
     test, num_predicates = dataset.test, len(dataset.predicates) - 1
@@ -71,7 +72,13 @@ def score_file(
     evaluator.add(_join(waiting, relation_nms))
     if trained_on is None and (trained_on := reader.trained_on) is not None:
         evaluator.zero_shot = zero_shot_mask(dataset, test, zero_shot, trained_on)
-    notices = [f"Test images without a prediction score 0: {abridged(test.names[absent])}."] if absent.any() else []
+    lacking = abridged(test.names[absent])
+    if absent.any() and not allow_gaps:
+        raise InputError(
+            f"{path} has no line for {absent.sum():,} of the {len(test):,} test images: {lacking}. Was it cut short? "
+            "If those are meant to score 0, add --allow-gaps."
+        )
+    notices = [f"Test images without a prediction score 0: {lacking}."] if absent.any() else []
     if copies:
         notices.append(
             f"{copies:,} of the {boxes:,} boxes are copies of another in their image. As in the reference's protocol "
@@ -96,6 +103,12 @@ def lines(predictions: Predictions, names: np.ndarray, trained_on: np.ndarray | 
         line |= {"predicate_probs": predictions.probabilities[rows].tolist()}
         yield to_json({"image": names[image], **line, **more}).decode() + "\n"
         more = {}
+
+
+def empty_line(name: str) -> str:
+    """The line of an image in which nothing was detected."""
+    empty = dict.fromkeys(("boxes", "labels", "scores", "pairs", "predicate_probs"), ())
+    return to_json({"image": name, **empty}).decode() + "\n"
 
 
 class _Reader:
@@ -127,7 +140,7 @@ class _Reader:
             if seen.setdefault(name, number) != number:
                 raise InputError(f"{where}: image {name} was already predicted on line {seen[name]}.")
             if "trained_on" in line:
-                self.trained_on = np.array(line["trained_on"], np.int64).reshape(-1, 3)
+                self.trained_on = checked_triplets(line["trained_on"], self._dataset, f"{where}, trained_on")
             if name in index:
                 yield _prediction(line, index[name], self._dataset, where), where
             elif name not in self._dataset.left_out:

@@ -37,11 +37,16 @@ def read_triplets(path: Path, dataset: Dataset) -> np.ndarray:
     """Rows of (subject label, object label, predicate), from a .json file or from an array saved by torch."""
     rows = read_json(path) if path.suffix.lower() == ".json" else read_array(path).tolist()
     rows = checked(TypeAdapter(list[tuple[Index, Index, Index]]).validate_python, rows, str(path))
+    return checked_triplets(rows, dataset, path)
+
+
+def checked_triplets(rows: list[tuple[int, int, int]], dataset: Dataset, where: object) -> np.ndarray:
+    """[T, 3] the rows, if all lie within the dataset's vocabulary."""
     triplets = np.array(rows, np.int64).reshape(-1, 3)
     highest = len(dataset.classes) - 1, len(dataset.classes) - 1, len(dataset.predicates) - 1
     for row in np.flatnonzero(((triplets < 1) | (triplets > highest)).any(axis=1))[:1]:
         raise InputError(
-            f"{path}: row {row} is {rows[row]}, but (subject label, object label, predicate) "
+            f"{where}: row {row} is {rows[row]}, but (subject label, object label, predicate) "
             f"run from 1 to {highest} in this dataset."
         )
     return triplets

@@ -88,7 +88,10 @@ def _train(
 
 def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
     settings = {"config": config.model_dump(mode="json"), "used": config.used() | config.deciding()}
-    write_record(path, {**settings, "identity": {"core_version": CORE_VERSION, **trial.inputs}})
+    identity = {"core_version": CORE_VERSION, **trial.inputs}
+    if trial.rule_inputs and config.decision != "plain":
+        identity["decision_files"] = trial.rule_inputs
+    write_record(path, {**settings, "identity": identity})
 
 
 def _save_weights(trainer: Trainer, files: TrialFiles) -> None:

@@ -41,7 +41,7 @@ def check_images(config: TrialConfig) -> list[str]:
     """Refuse images that cannot be trained on or are in two splits, and give notices about lesser flaws."""
     splits = () if config.features == "none" else ("train", *config.scored_splits)
     notices = [notice for split in splits for notice in require_images(config.source, split)]
-    require_distinct_splits(config.source.load())
+    require_distinct_splits(config.source)
     return notices
 
 

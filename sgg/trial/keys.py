@@ -34,8 +34,9 @@ class Trial:
             inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
             test_inputs += [index_images(source, "test").fingerprint] if config.evaluation.test else []
             config = config.model_copy(update={"vision": config.vision.model_copy(update={"flip": flips(config)})})
-        if files := config.own_files("backbone", "logit_module", "objective"):
-            inputs["own_files"] = fingerprint(*files)
+        for slot in ("backbone", "logit_module", "objective"):
+            if files := config.own_files(slot):
+                inputs[f"{slot}_files"] = fingerprint(*files)
         return cls(
             config, inputs, test_inputs, fingerprint(*files) if (files := config.own_files("decision")) else None
         )

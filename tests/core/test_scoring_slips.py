@@ -1,16 +1,20 @@
 """Files of predictions as other tools write them: each scores rightly, or is refused with its slip."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 import sgg as api
+from sgg.data.checks.box_slips import CORNERS, ImageBoxes, box_slip
 from sgg.data.scenes import Scene
+from sgg.data.source import Source
 from sgg.data.transforms import resized
 from tests.commands import run_here, sgg, sgg_json
 from tests.core.test_metrics import write_lines
 from tests.helpers import PREDICATES, TINY, scene, write_coco, write_experiment
+from tests.orchestrator.test_input import SEEING
 
 DATA = "toy:200"
 
@@ -188,3 +192,39 @@ def test_zero_shot_means_absent_from_the_models_own_training(tmp_path):
     bare = write_lines(tmp_path, [{key: line[key] for key in line if key != "trained_on"} for line in lines])
     assert sgg_json("score", data, bare, "--mode", "predcls")["zR@100"] != result.test["zR@100"]
     assert sgg_json("score", data, bare, "--mode", "predcls", "--model", result.model) == result.test
+
+
+def test_a_file_that_is_cut_short(tmp_path):
+    whole = plausible("predcls")
+    assert "no line for 40 of the 50 test images" in score(tmp_path, whole[:10], "predcls", sgg).stderr
+    meant = score(tmp_path, whole[:10], "predcls", lambda *given: sgg_json(*given, "--allow-gaps"))
+    assert 0 < meant["R@100"] <= 20
+
+
+def test_our_own_file_has_a_line_for_an_image_with_one_detection_or_none(tmp_path):
+    data = shutil.copytree(Source.parse("toy:60").root, tmp_path / "data")
+    [first, second, *_] = json.loads((data / "test" / "_annotations.coco.json").read_text())["images"]
+    found = json.loads((data / "detections.json").read_text())
+    lone = next(each for each in found if each["image_id"] == second["id"])
+    others = [each for each in found if each["image_id"] not in (first["id"], second["id"])]
+    (data / "detections.json").write_text(json.dumps([lone, *others]))
+    settings = TINY | SEEING | {"vision.detection_gaps": True, "evaluation.predictions": True}
+    result = api.train(f"coco:{data}", tmp_path / "out", mode="sgdet", settings=settings)
+    assert sgg_json("score", f"coco:{data}", result.predictions, "--mode", "sgdet") == result.test
+
+
+@pytest.mark.parametrize("row", [[0, 1, 1], [1, 2, 15]], ids=["from 0", "predicate second"])
+def test_training_triplets_outside_the_vocabulary(tmp_path, row):
+    first, *rest = plausible("predcls")
+    assert "trained_on: row 0" in score(tmp_path, [first | {"trained_on": [row]}, *rest], "predcls", sgg).stderr
+
+
+@pytest.mark.parametrize("side", [None, 500, 512])
+def test_a_frame_that_fits_most_images_shows_in_the_others(real_data, side):
+    test, random = api.load_dataset(f"gqa200:{real_data}/gqa200-mini").test, np.random.default_rng(0)
+    images = []
+    for image, size in enumerate(test.sizes[:200]):
+        true = test.boxes[test.box_rows(image)]
+        given = true + 0.04 * np.tile(true[:, 2:] - true[:, :2], 2) * random.normal(size=true.shape)
+        images.append(ImageBoxes(given * (side / size.max() if side else 1), true, size))
+    assert (box_slip(images, CORNERS) is None) == (side is None)

@@ -6,10 +6,10 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import sgg as api
-from sgg.data.scenes import BACKGROUND
+from sgg.data.scenes import BACKGROUND, Scene
 from sgg.data.source import Source
 from sgg.training.loop import Trainer
 from tests.commands import run_here, sgg, sgg_json
@@ -137,8 +137,8 @@ def test_a_renamed_copy_is_found_by_its_pixels(tmp_path, data, source, target, f
 @pytest.mark.parametrize(
     ("save", "message"),
     [
-        (lambda old, new: None, "same size, boxes and labels"),
-        (lambda old, new: Image.new("RGB", (192, 144)).save(new), "same size, boxes and labels"),
+        (lambda old, new: None, "same size, boxes, labels and relations"),
+        (lambda old, new: Image.new("RGB", (192, 144)).save(new), "same size, boxes, labels and relations"),
         (lambda old, new: Image.open(old).save(new, "JPEG", quality=90), "saved again"),
     ],
     ids=["absent", "blank", "recoded"],
@@ -164,6 +164,51 @@ def test_copies_within_training_are_held_out_together(tmp_path, data):
     renamed_copy(data, "train", "train")
     names = api.load_dataset(f"coco:{data}").val.names
     assert len(names) == 2 * len({name.removeprefix("train copy of ") for name in names})
+    assert planned(tmp_path)["trials"]
+
+
+def test_a_model_is_not_scored_on_copies_of_training_images(tmp_path, data):
+    model = api.Model(api.train(f"coco:{data}", tmp_path / "out", settings=TINY).model)
+    renamed_copy(data, "train", "test")
+    with pytest.raises(api.InputError, match="are the same image"):
+        model.evaluate()
+
+
+def test_a_published_vocabulary_excuses_only_a_few_repeated_images(tmp_path, real_data):
+    vocabulary = json.loads(next((real_data / "vg150-vocabulary").glob("*.json")).read_text())
+    predicates = [BACKGROUND, *vocabulary["predicate_to_idx"]]
+
+    def write(name, repeated):
+        scenes = [scene(f"{n}.png", shift=n / 10) for n in range(300)]
+        copies = [each._replace(name=f"copy of {each.name}") for each in scenes[:repeated]]
+        write_coco(tmp_path / name, {"train": scenes[:100], "test": scenes[100:] + copies}, predicates=predicates)
+        return f"coco:{name}"
+
+    assert planned(tmp_path, datasets=write("few", 1))["trials"]
+    assert "Keep an image in one split" in refusal(tmp_path, datasets=write("many", 20))
+
+
+def frame(name, camera, predicate):
+    """From a fixed camera, whose boxes never move."""
+    boxes = [[100 + camera, 100, 400, 300], [500, 200, 530, 230]]
+    return Scene(name, (640, 360), boxes, [1, 2], [[1, 0, predicate]])
+
+
+@pytest.mark.parametrize(("cameras", "held_out"), [(20, 20), (4, 25), (1, 100)])
+def test_frames_of_fixed_cameras_are_held_out_in_whole_groups_and_no_more(tmp_path, cameras, held_out):
+    train = [frame(f"{n}.jpg", n % cameras, 1 + n // 100) for n in range(200)]
+    dataset = api.load_dataset(write_coco(tmp_path, {"train": train, "test": [frame("t.jpg", 99, 1)]}))
+    assert (len(dataset.train), len(dataset.val)) == (200 - held_out, held_out)
+
+
+@pytest.mark.parametrize(("predicate", "lamp"), [(2, "red"), (1, "lime")], ids=["other relation", "other pixels"])
+def test_frames_that_differ_in_a_detail_are_no_copies(tmp_path, predicate, lamp):
+    splits = {"train": [frame("a.jpg", 0, 1)], "val": [frame("b.jpg", 9, 1)], "test": [frame("c.jpg", 0, predicate)]}
+    write_coco(tmp_path / "data", splits)
+    for number, ((split, [each]), colour) in enumerate(zip(splits.items(), ["red", "blue", lamp], strict=True)):
+        image = Image.linear_gradient("L").resize(each.size).convert("RGB")
+        ImageDraw.Draw(image).ellipse(each.boxes[1], fill=colour)
+        image.save(tmp_path / "data" / split / each.name, quality=60 + 15 * number)
     assert planned(tmp_path)["trials"]
 
 

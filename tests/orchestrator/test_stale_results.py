@@ -75,6 +75,27 @@ def test_a_parts_data_file_counts(tmp_path, named_in):
         assert trained_value(tmp_path, **options) == value
 
 
+@pytest.mark.parametrize("edited", ["value.txt", "elsewhere/lab_power.py"])
+@pytest.mark.parametrize("slot", ["decision", "logit_module"])
+def test_a_model_is_refused_once_what_its_part_reads_has_changed(tmp_path, monkeypatch, slot, edited):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_rule.py").write_text(
+        "import lab_power, sgg\nDATA_FILES = ['value.txt']\n\nclass Same(sgg.Rule):\n"
+        "    def __init__(self, counts):\n        super().__init__()\n"
+        "    def forward(self, logits, classes):\n        return logits.softmax(1)\n"
+    )
+    for name in ("value.txt", "elsewhere/lab_power.py"):
+        (tmp_path / name).write_text("1")
+    result = api.train("toy:40", tmp_path / "out", settings=TINY | {slot: "my_rule:Same"})
+    assert api.Model(result.model).evaluate().scores == result.test
+    (tmp_path / edited).write_text("22")
+    with pytest.raises(api.InputError, match="has changed or gone"):
+        api.Model(result.model)
+    assert api.Model(result.model, trust_code=True).evaluate().scores == result.test
+
+
 def test_rerun_trains_again_keeps_the_earlier_run_and_holds_from_then_on(tmp_path, monkeypatch):
     (tmp_path / "my_parts.py").write_text(CONSTANT.format(header="import os", value='os.environ["VALUE"]'))
     for value, options, expected in [(3, ["--rerun"], 3), (4, [], 3), (4, ["--rerun"], 4), (5, [], 4)]:

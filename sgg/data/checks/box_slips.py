@@ -1,5 +1,6 @@
 """Boxes that were written in another convention than the one asked for, and which convention that seems to be."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from sgg.ops.boxes import iou
 MOST_IMAGES = 200  # that are looked at
 CLOSE_IOU = 0.7  # boxes seldom come this close by chance
 FEWEST_BOXES = 3  # that have to speak for another reading
+SIZE_STEP, FEWEST_IN_GROUP = 1.25, 20  # images within that factor are also judged apart, if so many boxes speak
 FAR_OUTSIDE = 0.1  # of the image's side
 
 
@@ -42,18 +44,32 @@ def box_slip(images: Sequence[ImageBoxes], order: str, fewest: int = FEWEST_BOXE
     images = images[:: len(images) // MOST_IMAGES + 1]
     if not images:
         return None
-    total = sum(len(image.true) for image in images)
-    as_given = _found(images, lambda boxes, size: ORDERS[order](boxes))
-    others = {} if as_given > total / 2 else _other_readings(images, order)
-    counts = {name: _found(images, reading) for name, reading in others.items()}
-    if counts and counts[best := max(counts, key=counts.__getitem__)] >= 2 * as_given + max(fewest, total / 20):
-        return f"the boxes seem to be {best}: read so, they find {counts[best]} true boxes, and as given {as_given}"
+    if slip := _better_reading(images, order, fewest, 1 / 20):
+        return slip
+    # A wrong frame may fit the most common size of image, and show only in the others.
+    by_size = defaultdict(list)
+    for image in images:
+        by_size[int(np.log(image.size.max()) / np.log(SIZE_STEP))].append(image)
+    for alike in by_size.values():
+        if len(alike) < len(images) and (slip := _better_reading(alike, order, FEWEST_IN_GROUP, 1 / 5)):
+            return f"in images of about {alike[0].size.max():g} pixels, {slip}"
     if max(image.given.max() for image in images) <= 2:
         return "the boxes seem to be fractions of the image"
     boxes = np.concatenate([ORDERS[order](image.given) for image in images])
     if is_common((boxes[:, 2:] < boxes[:, :2] - 1).any(axis=1)):
         return f"many boxes end before they start, as if they were {SIZES}"
     return far_outside(boxes, np.concatenate([np.tile(image.size, (len(image.given), 1)) for image in images]))
+
+
+def _better_reading(images: Sequence[ImageBoxes], order: str, fewest: int, share: float) -> str | None:
+    """A reading that finds twice as many true boxes, and beyond that `fewest` and that share of them all."""
+    total = sum(len(image.true) for image in images)
+    as_given = _found(images, lambda boxes, size: ORDERS[order](boxes))
+    others = {} if as_given > total / 2 else _other_readings(images, order)
+    counts = {name: _found(images, reading) for name, reading in others.items()}
+    if counts and counts[best := max(counts, key=counts.__getitem__)] >= 2 * as_given + max(fewest, share * total):
+        return f"the boxes seem to be {best}: read so, they find {counts[best]} true boxes, and as given {as_given}"
+    return None
 
 
 def far_outside(boxes: np.ndarray, sizes: np.ndarray) -> str | None:

@@ -1,7 +1,7 @@
 """From a format's scenes to a dataset: refuse what cannot be trusted, drop what cannot be used, and say so."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -147,9 +147,8 @@ def _shared_names(parts: dict[str, SplitFile]) -> dict[str, list[str]]:
                     f"{part.file} and {other.file} both hold {abridged(leaked)}. Keep an image in one split."
                 )
             if twins:
-                problems[f"names in both {split} and {other_split}, with different boxes: {abridged(twins)}"] = list(
-                    twins
-                )
+                problem = f"names in both {split} and {other_split}, with different boxes: {abridged(twins)}"
+                problems[problem] = list(twins)
     return problems
 
 
@@ -170,10 +169,21 @@ def _hold_out(scenes: Scenes, asked: int | None, published: bool) -> tuple[Scene
     In one's own data their copies go with them, or validation would see training images.
     """
     count = held_out_count(len(scenes), asked)
+    order = np.argsort([hashlib.sha256(name.encode()).hexdigest() for name in scenes.names])
     held = np.zeros(len(scenes), bool)
-    held[np.argsort([hashlib.sha256(name.encode()).hexdigest() for name in scenes.names])[:count]] = True
-    if not published:
-        layouts = scenes.layouts()
-        chosen = {layouts[image] for image in np.flatnonzero(held)}
-        held = np.array([layout in chosen for layout in layouts], bool)
+    held[order[:count] if published else _with_copies(scenes, order, count)] = True
     return scenes.take(~held), scenes.take(held)
+
+
+def _with_copies(scenes: Scenes, order: np.ndarray, count: int) -> list[int]:
+    """About `count` images from the start of `order`, where those with the same annotations stay together."""
+    keys, groups = scenes.annotation_keys(), defaultdict(list)
+    for image in order.tolist():
+        groups[keys[image]].append(image)
+    if len(groups) < 2:
+        return order[:count].tolist()
+    chosen: list[int] = []
+    for group in groups.values():
+        if len(chosen) + len(group) <= count:
+            chosen += group
+    return chosen or (min(groups.values(), key=len) if count else [])
