@@ -86,10 +86,10 @@ def write_gqa(root, train, test):
 
 
 def draw_images(folder, scenes):
-    """Seeded noise, of each scene's size."""
+    """Noise that is seeded by each scene's name, and has its size."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number, each in enumerate(scenes):
-        noise = np.random.default_rng(number).integers(0, 256, (6, 8, 3), np.uint8)
+    for each in scenes:
+        noise = np.random.default_rng(list(each.name.encode())).integers(0, 256, (6, 8, 3), np.uint8)
         Image.fromarray(noise).resize(tuple(each.size)).save(folder / each.name)
 
 

@@ -118,3 +118,8 @@ def test_the_example_of_own_parts(tmp_path):
     run_here(tmp_path / "own.yaml", tmp_path / "out", "datasets=toy:60")
     rows = sgg_json("report", tmp_path / "out")
     assert [row["status"] for row in rows] == ["done"] * 6 and len({str(row["test"]) for row in rows}) == 6
+
+
+def test_the_version_is_the_changelogs_first():
+    [newest, *_] = re.findall(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())
+    assert sgg("--version").stdout == f"sgg {newest}\n"

@@ -21,9 +21,7 @@ ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="A model under an output folder's models/, or a checkpoint of the reference.")
 ]
 Mode = Annotated[str | None, Option(help="The mode that a reference checkpoint was trained in.")]
-TrustCode = Annotated[
-    bool, Option("--trust-code", help="Run the model's own modules, even if new or changed.")
-]
+TrustCode = Annotated[bool, Option("--trust-code", help="Run the model's own modules, even if new or changed.")]
 
 
 @app.command()

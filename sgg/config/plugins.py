@@ -175,10 +175,9 @@ def _with_imports(root: Path, module: str) -> tuple[list[Path], list[Path], list
 
 
 def _root_of(module: str) -> Path | None:
-    """The folder from which Python would import a top-level module."""
-    with suppress(ValueError):
-        if spec := importlib.util.find_spec(module):
-            return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent
+    """The folder from which Python would now import a top-level module, wherever it found it earlier."""
+    for spec in filter(None, (finder.find_spec(module, None) for finder in sys.meta_path)):
+        return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent
     return None
 
 

@@ -114,6 +114,6 @@ def test_a_half_written_log_line_is_ignored(tmp_path):
 
 
 def test_planning_and_scoring_import_no_heavy_library():
-    light = "orchestrator.cli, orchestrator.driver, orchestrator.preview, sgg.metrics.prediction_file"
+    light = "orchestrator.cli, orchestrator.driver, orchestrator.cli.plan_preview, sgg.metrics.prediction_file"
     script = f"import sys, {light}; print([m for m in ('torch', 'ray', 'mlflow', 'optuna') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -149,7 +149,7 @@ def score(tmp_path):
 
 @pytest.mark.parametrize("second", [[], [perfect("b.jpg", pairs=[], predicate_probs=[])]], ids=["absent", "no pairs"])
 def test_an_image_without_predictions_scores_zero(score, second):
-    assert score([perfect("a.jpg"), perfect("bare.jpg"), *second])["R@20"] == 50
+    assert score([perfect("a.jpg"), perfect("bare.jpg"), *second], *["--allow-gaps"] * (not second))["R@20"] == 50
 
 
 def test_the_zero_shot_set_comes_from_training_unless_listed(score, tmp_path):
@@ -175,7 +175,7 @@ def test_predcls_takes_labels_from_the_ground_truth_and_boxes_in_any_order(score
 
 
 def test_the_text_table_has_every_metric(score):
-    text = score([perfect("a.jpg")], "--open-images", "--per-predicate", command=sgg).stdout
+    text = score([perfect("a.jpg")], "--open-images", "--per-predicate", "--allow-gaps", command=sgg).stdout
     assert [line.split() for line in text.splitlines()[:2]] == [["K", *map(str, KS)], ["R@K", *["50.0"] * 3]]
     assert all(word in text for word in ("score_wtd", "oi_R@K_per_image", "under", "score 0: b.jpg"))
 

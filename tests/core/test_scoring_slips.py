@@ -92,7 +92,8 @@ def test_sgdet_counts_its_copies_and_gives_its_ceiling(tmp_path):
     data = write_coco(tmp_path, {"test": [scene("a"), scene("b", 9)]})
     line = {"image": "a", "boxes": scene("a").boxes[:2], "labels": [3, 3], "scores": [1, 1]}
     path = write_lines(tmp_path, [line | {"pairs": [], "predicate_probs": []}])
-    assert sgg_json("score", data, path, "--mode", "sgdet")["detected_pairs"] == 25  # half of one image of two
+    scores = sgg_json("score", data, path, "--mode", "sgdet", "--allow-gaps")
+    assert scores["detected_pairs"] == 25  # half of one image of two
 
 
 SIZE = np.array([192, 144] * 2)
@@ -205,8 +206,8 @@ def test_our_own_file_has_a_line_for_an_image_with_one_detection_or_none(tmp_pat
     data = shutil.copytree(Source.parse("toy:60").root, tmp_path / "data")
     [first, second, *_] = json.loads((data / "test" / "_annotations.coco.json").read_text())["images"]
     found = json.loads((data / "detections.json").read_text())
-    lone = next(each for each in found if each["image_id"] == second["id"])
-    others = [each for each in found if each["image_id"] not in (first["id"], second["id"])]
+    lone = next(each for each in found if each["file_name"] == second["file_name"])
+    others = [each for each in found if each["file_name"] not in (first["file_name"], second["file_name"])]
     (data / "detections.json").write_text(json.dumps([lone, *others]))
     settings = TINY | SEEING | {"vision.detection_gaps": True, "evaluation.predictions": True}
     result = api.train(f"coco:{data}", tmp_path / "out", mode="sgdet", settings=settings)

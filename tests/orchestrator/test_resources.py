@@ -29,7 +29,7 @@ def admitted(scheduler, capacity):
 )
 def test_how_many_trials_a_cluster_holds(resources, gpus, slots):
     capacity = Capacity([{"CPU": 4}, {"CPU": 8, "GPU": 2}])
-    shape = capacity.shape(Resources(**resources))
+    shape = capacity.request(Resources(**resources))
     assert (shape.gpus, capacity.slots(shape)) == (gpus, slots)
 
 
