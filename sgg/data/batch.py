@@ -21,7 +21,7 @@ class Batch:
     """
 
     counts: np.ndarray  # [B] objects in each image, at least 1; on the host, so that shapes never wait for a GPU
-    boxes: Tensor  # [N, 4] in the frame of `sgg.data.frame`
+    boxes: Tensor  # [N, 4] in the frame of `sgg.data.transforms`
     sizes: Tensor  # [N, 2] width and height of that frame
     places: Tensor  # [N] where each object sits in a flattened [B, L] grid
     present: Tensor  # [B, L] which places of that grid hold an object

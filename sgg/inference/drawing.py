@@ -26,15 +26,15 @@ def draw(image: File | Image.Image, graphs: Sequence[SceneGraph], path: Path | s
     """Draw an image's scene graphs as a PNG. Several graphs of the image stand side by side, each under its boxes."""
     picture = as_rgb(image) if isinstance(image, Image.Image) else open_image(image)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    medians = PANEL * min(picture.height / picture.width, 1.2), ROW * max(4, *(len(g["relations"]) for g in graphs))
+    heights = PANEL * min(picture.height / picture.width, 1.2), ROW * max(4, *(len(g["relations"]) for g in graphs))
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 10}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         if len(graphs) == 1:
-            figure = Figure((2 * PANEL, max(medians) + 0.4), layout="constrained")
+            figure = Figure((2 * PANEL, max(heights) + 0.4), layout="constrained")
             panels = [figure.subplots(1, 2)]
         else:
-            figure = Figure((PANEL * len(graphs), sum(medians) + 0.4), layout="constrained")
-            panels = list(figure.subplots(2, len(graphs), height_ratios=medians).T)
+            figure = Figure((PANEL * len(graphs), sum(heights) + 0.4), layout="constrained")
+            panels = list(figure.subplots(2, len(graphs), height_ratios=heights).T)
         for graph, (left, right) in zip(graphs, panels, strict=True):
             names = _names(graph)
             _draw_boxes(left, picture, graph, names)
@@ -90,8 +90,8 @@ def _draw_graph(axes: Axes, graph: SceneGraph, names: Sequence[str]) -> None:
     columns = []
     for x, column in zip((0.13, 0.87), ends, strict=True):
         order = sorted(set(column), key=lambda index: mean(row for row, each in enumerate(column) if each == index))
-        medians = {index: (place + 0.5) / len(order) for place, index in enumerate(order)}
-        columns.append({i: _tag(axes, x, y, names[i], COLOURS[i % len(COLOURS)]) for i, y in medians.items()})
+        heights = {index: (place + 0.5) / len(order) for place, index in enumerate(order)}
+        columns.append({i: _tag(axes, x, y, names[i], COLOURS[i % len(COLOURS)]) for i, y in heights.items()})
     for row, relation in enumerate(relations):
         middle = _tag(
             axes, 0.5, (row + 0.5) / len(relations), f"{relation['predicate']:.24}  {relation['score']:.2g}", "w"

@@ -152,10 +152,10 @@ def _predict_batch(
         on_device = torch.from_numpy(pairs).to(hardware.device)
         at_once = PAIRS_AT_ONCE_ON_GPU if on_device.is_cuda else model.features.pairs_at_once
         for start in range(0, len(pairs), at_once):
-            abridged = on_device[start : start + at_once]
+            chunk = on_device[start : start + at_once]
             with hardware.arithmetic(), hardware.autocast():
-                pair_logits = model(encoded, abridged)
-            found[start : start + at_once] = rule(pair_logits, classes[abridged])
+                pair_logits = model(encoded, chunk)
+            found[start : start + at_once] = rule(pair_logits, classes[chunk])
         return _finite(found.cpu().numpy())
 
     # With true labels, no pair has a lower bound than another.

@@ -85,7 +85,7 @@ class CAModule(nn.Module):
     def _in_chunks(self, class_pairs: Tensor) -> Tensor:
         if self.training:
             return self.factors(class_pairs)
-        return torch.cat([self.factors(abridged) for abridged in class_pairs.split(CLASS_PAIRS_AT_ONCE)])
+        return torch.cat([self.factors(chunk) for chunk in class_pairs.split(CLASS_PAIRS_AT_ONCE)])
 
     def train(self, mode: bool = True) -> Self:
         self._table = None

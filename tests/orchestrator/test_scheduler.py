@@ -89,8 +89,8 @@ def test_a_search_is_the_same_whatever_the_workers_order_or_interruptions(tmp_pa
     crowded, _ = play(path, tmp_path / "crowded", workers=8, seed=1)
     ended = []
     for seed in range(4):
-        interrupted, abridged = play(path, tmp_path / "interrupted", workers=3, seed=seed, stop_after=5)
-        ended += [job.task.key for job in abridged]
+        interrupted, jobs = play(path, tmp_path / "interrupted", workers=3, seed=seed, stop_after=5)
+        ended += [job.task.key for job in jobs]
     assert proposals(alone) == proposals(crowded) == proposals(interrupted)
     assert len({str(values) for values in proposals(alone)}) == 12
     assert len(ended) == len(set(ended)) == 16
