@@ -36,9 +36,9 @@ def milliseconds(action: Callable[[], object], images: int) -> float:
 def trial(world: World, hardware: Hardware, features: str, mode: str, backbone: str) -> str:
     config = world.config(backbone, mode, features)
     trainer = Trainer(config, TrialData.load(config), hardware, world.out)
-    truth = trainer.inputs.dataset.val
+    truth = trainer.data.dataset.val
     unseen = np.zeros(len(truth.relations), bool)
-    test = partial(evaluate, trainer.model, trainer.validation, truth, unseen, config.evaluation, hardware)
+    test = partial(evaluate, trainer.learner.model, trainer.validation, truth, unseen, config.evaluation, hardware)
     trainer.train_until(WARM_UP)
     training = milliseconds(lambda: trainer.train_until(WARM_UP + STEPS), STEPS * BATCH)
     test()

@@ -24,16 +24,16 @@ TEST_IMAGES = 26_446  # VG150's, over which CAModule's table is spread
 
 def camodule(world: World, backbone: str) -> float:
     subject = trainer(world, world.config(backbone, "predcls", "cached", logit_module="camodule"))
-    truth, module = subject.inputs.dataset.val, subject.model.logit_module
+    truth, module = subject.data.dataset.val, subject.learner.model.logit_module
     assert module is not None
     pairs = int((truth.box_counts * (truth.box_counts - 1)).sum())
     logits, classes = torch.randn(pairs, PREDICATES), torch.randint(CLASSES, (pairs, 2))
     with torch.no_grad():
         table = cpu_seconds(lambda: module.eval()(logits, classes), 2)  # a change of mode forgets it
         look_up = cpu_seconds(lambda: module(logits, classes))
-    subject.model.logit_module, unseen = None, np.zeros(len(truth.relations), bool)
+    subject.learner.model.logit_module, unseen = None, np.zeros(len(truth.relations), bool)
     bare = cpu_seconds(
-        lambda: evaluate(subject.model, subject.validation, truth, unseen, subject.config.evaluation, CPU)
+        lambda: evaluate(subject.learner.model, subject.validation, truth, unseen, subject.config.evaluation, CPU)
     )
     return 100 * (look_up + table * len(truth) / TEST_IMAGES) / bare
 
@@ -47,8 +47,8 @@ def eicr(world: World, backbone: str) -> float:
         terms = objective(logits, targets, torch.rand(pairs), 1)
         torch.stack(list(terms.values())).sum().backward()
 
-    added = cpu_seconds(lambda: cost(subject.objective), 20) - cpu_seconds(lambda: cost(CrossEntropy()), 20)
-    subject.objective = CrossEntropy()
+    added = cpu_seconds(lambda: cost(subject.learner.objective), 20) - cpu_seconds(lambda: cost(CrossEntropy()), 20)
+    subject.learner.objective = CrossEntropy()
     return 100 * added / cpu_seconds(lambda: step(subject))
 
 

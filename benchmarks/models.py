@@ -31,7 +31,7 @@ def trainer(world: World, config: TrialConfig) -> Trainer:
 
 
 def step(subject: Trainer) -> None:
-    subject.train_until(subject.state.step + 1)
+    subject.train_until(subject.learner.state.step + 1)
 
 
 def training(world: World, backbone: str, features: str) -> float:
@@ -43,8 +43,10 @@ def training(world: World, backbone: str, features: str) -> float:
 def sgdet_test(world: World, backbone: str, features: str, *, every_pair: bool = False) -> float:
     """An untrained model scores all objects alike. So it does its work, and then the detections' scores stand."""
     subject = trainer(world, world.config(backbone, "sgdet", features))
-    subject.model.backbone.register_forward_hook(lambda _, given, made: made._replace(object_logits=given[0].logits))
-    truth, views = subject.inputs.dataset.val, subject.validation
+    subject.learner.model.backbone.register_forward_hook(
+        lambda _, given, made: made._replace(object_logits=given[0].logits)
+    )
+    truth, views = subject.data.dataset.val, subject.validation
     if features == "live":
         truth = truth.take(np.arange(2))
         views = replace(views, scenes=truth)
@@ -52,7 +54,7 @@ def sgdet_test(world: World, backbone: str, features: str, *, every_pair: bool =
     unseen = np.zeros(len(truth.relations), bool)
     with _without_backbone(), patch("sgg.inference.pair_pruning.FIRST_ROUND", 10**6) if every_pair else nullcontext():
         seconds = cpu_seconds(
-            lambda: evaluate(subject.model, views, truth, unseen, subject.config.evaluation, CPU),
+            lambda: evaluate(subject.learner.model, views, truth, unseen, subject.config.evaluation, CPU),
             repeats=3 if features == "cached" else 1,
         )
     return seconds / len(truth)

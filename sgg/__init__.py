@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from sgg.methods.rules import Rule as Rule
     from sgg.models.backbones.base import Backbone as Backbone
     from sgg.models.backbones.base import Context as Context
+    from sgg.models.head import Head as Head
+    from sgg.models.head import PairOutput as PairOutput
 
 # Where each public name is. They are imported when first used, since most commands need no torch.
 _HOMES = {
@@ -42,6 +44,7 @@ _HOMES = {
     "methods.objective": ["Objective"],
     "methods.rules": ["Rule"],
     "models.backbones.base": ["Backbone", "Context"],
+    "models.head": ["Head", "PairOutput"],
     "inference.drawing": ["draw"],
     "inference.scene_graph": ["SceneGraph"],
     "inference.model": ["Model"],

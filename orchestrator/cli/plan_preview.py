@@ -117,6 +117,7 @@ def _disk_needed(scheduler: Scheduler) -> tuple[int, int]:
             config.features,
             config.vision,
             config.model,
+            config.head,
             config.logit_module,
         )
         total += sizes.get(shape) or sizes.setdefault(shape, _weight_bytes(config))

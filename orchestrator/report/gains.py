@@ -48,11 +48,8 @@ def comparisons(entries: list[MethodResults], against: str | None = None) -> lis
 
 def _is_baseline(run: TrialResult) -> bool:
     used = run.record["used"]
-    return (used["logit_module"], used["objective"], run.result.get("decision", "plain")) == (
-        "none",
-        "cross_entropy",
-        "plain",
-    )
+    slots = used.get("head", "reference"), used["logit_module"], used["objective"], run.result.get("decision", "plain")
+    return slots == ("reference", "none", "cross_entropy", "plain")  # 0.2.0 had no head to choose
 
 
 def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> list[int]:
@@ -60,7 +57,7 @@ def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> 
         """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
         used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
         protocol = run.truth_digest, same_nms and run.result.get("relation_nms", False)
-        identity = run.record["identity"] | {"logit_module_files": None, "objective_files": None}
+        identity = run.record["identity"] | {f"{slot}_files": None for slot in SLOTS}
         if identity["core_version"] == 1:  # 0.2.0 gave each objective its own rule, which the table says
             del used["train.select_by"]
         return used, identity, protocol

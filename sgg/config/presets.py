@@ -4,7 +4,7 @@ from typing import Any
 
 from sgg.utils.settings import names_among
 
-SLOTS = ("logit_module", "objective", "decision")
+SLOTS = ("head", "logit_module", "objective", "decision")
 # The slot that each part with a group of settings fills.
 PARTS = {
     "camodule": "logit_module",

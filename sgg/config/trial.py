@@ -132,6 +132,7 @@ class TrialSettings(Settings):
     vision: VisionConfig = Field(default_factory=VisionConfig)
     validation_images: PositiveInt | None = None
     word_vectors: Path | None = None
+    head: Annotated[str, part("reference")] = "reference"
     logit_module: Annotated[str, part("none", "camodule")] = "none"
     objective: Annotated[str, part("cross_entropy", "eicr", "reweighting", "resampling")] = "cross_entropy"
     decision: Annotated[str, part("plain", "additive", "multiplicative", "bayes")] = "plain"
@@ -144,6 +145,7 @@ class TrialSettings(Settings):
     bayes: BayesConfig = Field(default_factory=BayesConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     backbone_options: Options = Field(default_factory=dict)
+    head_options: Options = Field(default_factory=dict)
     logit_module_options: Options = Field(default_factory=dict)
     objective_options: Options = Field(default_factory=dict)
     decision_options: Options = Field(default_factory=dict)
@@ -215,7 +217,7 @@ class TrialConfig(TrialSettings):
 
     def used(self) -> dict[str, Any]:
         """The settings that decide the weights, by dotted key: no paths, and none that this trial ignores."""
-        used = self.model_dump(include={"backbone", "mode", "seed", "features", "logit_module", "objective"})
+        used = self.model_dump(include={"backbone", "mode", "seed", "features", "head", "logit_module", "objective"})
 
         def add(group: str, without: Iterable[str] = ()) -> None:
             values = getattr(self, group).model_dump(exclude=set(without))
@@ -246,7 +248,7 @@ class TrialConfig(TrialSettings):
                 used["eicr.environments"] = sorted(set(self.eicr.environments))
         if self.objective == "reweighting":
             add("reweighting")
-        return used | self._own("backbone") | self._own("logit_module") | self._own("objective")
+        return used | self._own("backbone") | self._own("head") | self._own("logit_module") | self._own("objective")
 
     def deciding(self) -> dict[str, Any]:
         """The settings that turn logits into triplets, by dotted key. Most trials have none."""

@@ -92,6 +92,8 @@ class SavedModel:
     @property
     def sizes(self) -> tuple[int, int]:
         """The numbers of classes and of predicates, each with background."""
+        if self.vocabulary:
+            return len(self.vocabulary[0]), len(self.vocabulary[1])
         return len(self.weights["backbone.object_embedding.weight"]), len(self.weights["head.classify.weight"])
 
     @property

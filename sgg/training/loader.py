@@ -1,4 +1,4 @@
-"""What each step trains on, and loading ahead of the device."""
+"""The batches of training: which images and pairs each step gets."""
 
 from typing import NamedTuple
 
@@ -11,42 +11,47 @@ from sgg.data.batch import Batch
 from sgg.data.sampling import PairLimits, StepRandom, images_at, sample_detected, sample_given
 from sgg.errors import InputError
 from sgg.runtime.device import Hardware
+from sgg.runtime.prefetch import Prefetcher
 from sgg.trial.cache_specs import flips
 from sgg.vision.batch_source import BatchSource
 
 
 class TrainBatch(NamedTuple):
-    """A worker's part of a step, on the host."""
+    """A worker's part of a step."""
 
-    batch: Batch
+    step: int
+    images: Batch
     sample: list[Tensor]  # the fields of a `Sample`
-    idle: bool  # it has no image, and goes through the motions on another's, since the others wait for its gradients
+    idle: bool  # this worker has no image, and computes on another's, since the others wait for its gradients
 
 
 class TrainLoader:
-    def __init__(self, config: TrialConfig, views: BatchSource, hardware: Hardware) -> None:
-        self._config, self._views, self._hardware = config, views, hardware
+    """`loader[step]` is that step's batch on the device, which the frozen network has seen. Steps count from 1."""
+
+    def __init__(self, config: TrialConfig, source: BatchSource, hardware: Hardware) -> None:
+        self._config, self._source, self._hardware = config, source, hardware
+        self._on_host = Prefetcher(self._load, config.train.steps + 1, hardware.loaders)
         self._flips = flips(config)
-        self._trainable = np.flatnonzero(views.counts > 1)
+        self._trainable = np.flatnonzero(source.counts > 1)
         if not len(self._trainable):
             raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
 
-    def load(self, step: int) -> TrainBatch:
-        config, settings = self._config, self._config.train
+    def __getitem__(self, step: int) -> TrainBatch:
+        batch, device = self._on_host[step], self._hardware.device
+        sample = [each.to(device, non_blocking=True) for each in batch.sample]
+        with self._hardware.arithmetic():
+            return batch._replace(images=self._source.on_device(batch.images, device), sample=sample)
+
+    def _load(self, step: int) -> TrainBatch:
+        config, settings, staged = self._config, self._config.train, self._hardware.staged
         everyones = images_at(step, settings.batch_size, len(self._trainable), config.seed)
         own = self._hardware.worker_group.own_share(everyones)
         chosen = own if len(own) else everyones[:1]
-        step_random, limits = (
-            StepRandom(config.seed, step, chosen),
-            PairLimits(settings.pairs_per_image, settings.positives_per_image),
-        )
-        flipped = self._flips and step_random.flips()
-        batch, truth = self._views.batch(self._trainable[chosen], flipped)
+        random = StepRandom(config.seed, step, chosen)
+        limits = PairLimits(settings.pairs_per_image, settings.positives_per_image)
+        batch, truth = self._source.batch(self._trainable[chosen], self._flips and random.flips())
         if config.mode == "sgdet" and batch.targets is not None:
-            sample = sample_detected(
-                truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), step_random, limits
-            )
+            sample = sample_detected(truth, batch.counts, batch.boxes.numpy(), batch.targets.numpy(), random, limits)
         else:
-            sample = sample_given(truth, step_random, limits)
-        staged = self._hardware.staged
-        return TrainBatch(batch.map(staged), [staged(torch.from_numpy(each)) for each in sample], idle=not len(own))
+            sample = sample_given(truth, random, limits)
+        return TrainBatch(step, batch.map(staged), [staged(torch.from_numpy(each)) for each in sample], not len(own))

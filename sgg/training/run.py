@@ -41,13 +41,13 @@ def run_trial(
     with files.lock() if worker_group.is_rank_zero else nullcontext(), cpu_threads(threads):
         if not worker_group.on_rank_zero(partial(has_record, files.result)):
             watch = FileWatcher(input_files(trial.config))  # it also notices a change that is undone again
-            inputs = TrialData.load(trial.config)
+            data = TrialData.load(trial.config)
             trial.check_unchanged()
             trained_before = worker_group.on_rank_zero(partial(_tidy, files))
             if not trained_before:
-                _train(trial, inputs, hardware, files, watch, should_prune)
+                _train(trial, data, hardware, files, watch, should_prune)
             worker_group.on_rank_zero(partial(drop_checkpoints, files))
-            _score(trial, inputs, hardware, files, watch, trained_before)
+            _score(trial, data, hardware, files, watch, trained_before)
         return worker_group.on_rank_zero(partial(read_record, files.result))
 
 
@@ -66,7 +66,7 @@ def _tidy(files: TrialFiles) -> bool:
 
 def _train(
     trial: Trial,
-    inputs: TrialData,
+    data: TrialData,
     hardware: Hardware,
     files: TrialFiles,
     watch: FileWatcher,
@@ -74,15 +74,18 @@ def _train(
 ) -> None:
     config, worker_group = trial.config, hardware.worker_group
     worker_group.on_rank_zero(lambda: _write_config(files.config, trial, config.of_run()))
-    trainer = Trainer(config, inputs, hardware, files.out)
+    trainer = Trainer(config, data, hardware, files.out)
     watch.require_unchanged()
     trainer.resume(files)
-    worker_group.on_rank_zero(lambda: _note_start(files, hardware, trainer.state.step))
-    try:
-        trainer.fit(files, should_prune)
-    except TrialPruned:
+    worker_group.on_rank_zero(lambda: _note_start(files, hardware, trainer.learner.state.step))
+    trainer.fit(files, should_prune)
+    if trainer.learner.status == "diverged":
+        may_overflow = config.features == "live" and hardware.device.type == "cuda"
+        advice = "Lower train.lr." + " Or turn vision.half off." * may_overflow
+        raise FloatingPointError(f"{trainer.learner.divergence} {advice}")
+    if trainer.learner.status == "pruned":
         worker_group.on_rank_zero(partial(drop_checkpoints, files))
-        raise
+        raise TrialPruned
     worker_group.on_rank_zero(lambda: _save_weights(trainer, files))
 
 
@@ -95,7 +98,7 @@ def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
 
 
 def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
-    config, dataset, state = trainer.config, trainer.inputs.dataset, trainer.state
+    config, dataset, state = trainer.config, trainer.data.dataset, trainer.learner.state
     training: dict[str, Any] = {
         "selected_by": config.select_by,
         "selected_step": state.best_step,
@@ -106,15 +109,15 @@ def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
         training["train_seconds_per_image"] = state.step_seconds / state.timed_steps / config.train.batch_size
     notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
     probe = trainer.probe._asdict() if trainer.probe else {}
-    save_tensors(files.weights, trainer.best | prefixed("probe", probe), notes)
+    save_tensors(files.weights, trainer.learner.best | prefixed("probe", probe), notes)
 
 
 def _score(
-    trial: Trial, inputs: TrialData, hardware: Hardware, files: TrialFiles, watch: FileWatcher, trained_before: bool
+    trial: Trial, data: TrialData, hardware: Hardware, files: TrialFiles, watch: FileWatcher, trained_before: bool
 ) -> None:
-    config, dataset = trial.config, inputs.dataset
+    config, dataset = trial.config, data.dataset
     trial.check_unchanged()
-    hardware.worker_group.on_rank_zero(partial(_save_counts, inputs, files))
+    hardware.worker_group.on_rank_zero(partial(_save_counts, data, files))
     trained = SavedModel.of_folder(files.folder)
     trying = trained_before and bool(config.deciding()) and not config.evaluation.test  # a point of a rule's search
     written = {"test": files.predictions} if config.predictions else {}
@@ -127,7 +130,7 @@ def _score(
     ranks: dict[str, torch.Tensor] = {}
     for split, summary in summaries.items():
         scenes = dataset.splits[split]
-        truth = {"image": scenes.relation_images, "triplet": scenes.triplets, "zero_shot": inputs.zero_shot[split]}
+        truth = {"image": scenes.relation_images, "triplet": scenes.triplets, "zero_shot": data.zero_shot[split]}
         ranks |= {f"{split}/{name}": torch.from_numpy(column) for name, column in (truth | summary.ranks).items()}
     save_tensors(files.ranks, ranks, {})
     listed = config.scored_splits.get("test")
@@ -145,8 +148,8 @@ def _score(
         "zero_shot": zero_shot_origin(listed),
         "usual_zero_shot_list": bool(listed and is_usual_list(read_triplets(listed, dataset))),
         "without_word_vector": None
-        if inputs.word_vectors is None
-        else without_vector(inputs.word_vectors, dataset.classes),
+        if data.word_vectors is None
+        else without_vector(data.word_vectors, dataset.classes),
         "decision": config.decision,
         "relation_nms": config.evaluation.relation_nms,
         **trained.training,
@@ -158,11 +161,11 @@ def _score(
     write_record(files.result, result)
 
 
-def _save_counts(inputs: TrialData, files: TrialFiles) -> None:
+def _save_counts(data: TrialData, files: TrialFiles) -> None:
     if not files.statistics.exists():
-        counts = vars(inputs.counts.summary(inputs.word_vectors))
+        counts = vars(data.counts.summary(data.word_vectors))
         tensors = {name: torch.from_numpy(column) for name, column in counts.items() if column is not None}
-        save_tensors(files.statistics, tensors, {"classes": inputs.dataset.classes})
+        save_tensors(files.statistics, tensors, {"classes": data.dataset.classes})
 
 
 def _save_own_model(trial: Trial, files: TrialFiles) -> None:

@@ -24,6 +24,7 @@ from sgg.models.features.base import Features
 from sgg.models.features.cached import CachedFeatures
 from sgg.models.features.geometry import GeometryFeatures
 from sgg.models.features.live import LiveFeatures
+from sgg.models.head import Head
 from sgg.models.pair_head import PairHead
 from sgg.models.relation_model import RelationModel
 from sgg.trial.data import TrialData
@@ -46,7 +47,10 @@ def build_model(
     sizes = config.model
     features = _features(config, counts.num_classes)
     backbone = build_backbone(config, counts, _label_embedding(config, counts, vectors), features.object_width)
-    head = build_head(config, counts, features.pair_width)
+    if config.head == "reference":
+        head: Head = build_head(config, counts, features.pair_width)
+    else:
+        head = own_part(config, "head", Head, stored or counts.summary(vectors), sizes.hidden, features.pair_width)
     bias = None
     if sizes.frequency_bias != "none":
         bias = nn.Parameter(torch.tensor(counts.frequency_bias), requires_grad=sizes.frequency_bias == "trained")

@@ -34,7 +34,7 @@ class Trial:
             inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
             test_inputs += [index_images(source, "test").fingerprint] if config.evaluation.test else []
             config = config.model_copy(update={"vision": config.vision.model_copy(update={"flip": flips(config)})})
-        for slot in ("backbone", "logit_module", "objective"):
+        for slot in ("backbone", "head", "logit_module", "objective"):
             if files := config.own_files(slot):
                 inputs[f"{slot}_files"] = fingerprint(*files)
         return cls(

@@ -19,7 +19,7 @@ def own_part(config: TrialConfig, slot: str, base: type[Any], *arguments: Any, *
     except Exception as error:  # it is the user's code, which can raise anything
         raise InputError(f"{part} cannot be made with its {slot}_options. {describe_error(error, code)}") from error
     if slot in ("objective", "decision") and any(each.requires_grad for each in made.parameters()):
-        raise InputError(f"{part} has parameters, which nothing would train. Put them in a logit_module.")
+        raise InputError(f"{part} has parameters, which nothing would train. Put them in a head or a logit_module.")
     return made
 
 

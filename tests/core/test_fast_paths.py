@@ -109,10 +109,12 @@ def test_a_models_pruned_predictions_rank_as_its_full_ones(tmp_path):
     for name, scenes in splits.items():
         draw_images(tmp_path / name, scenes)
     trainer = Trainer(config, TrialData.load(config), CPU, tmp_path)
-    trainer.model.head.roles.weight.data /= 100  # so that background does not take every pair
+    trainer.learner.model.head.roles.weight.data /= 100  # so that background does not take every pair
     spread = torch.linspace(0, 8, 40)[:, None] * torch.tensor([1, 0, 0, 0])  # more and more like background
-    trainer.model.backbone.classify.register_forward_hook(lambda _, given, logits: logits + spread)
-    [pruned], [full] = (inference.predict(trainer.model, trainer.validation, CPU, every_pair=e) for e in (False, True))
+    trainer.learner.model.backbone.classify.register_forward_hook(lambda _, given, logits: logits + spread)
+    [pruned], [full] = (
+        inference.predict(trainer.learner.model, trainer.validation, CPU, every_pair=e) for e in (False, True)
+    )
     assert len(pruned.pairs) < len(full.pairs) == (full.box_counts * (full.box_counts - 1)).sum()
     assert [each[:2] for each in rankings(pruned)] == [each[:2] for each in rankings(full)]
 
@@ -169,7 +171,7 @@ def test_loading_ahead_changes_no_result(tmp_path, monkeypatch):
     def outcome():
         trainer = Trainer(config, TrialData.load(config), CPU, tmp_path)
         losses = trainer.train_until(4)
-        return losses, [rankings(each) for each in inference.predict(trainer.model, trainer.validation, CPU, 1)]
+        return losses, [rankings(each) for each in inference.predict(trainer.learner.model, trainer.validation, CPU, 1)]
 
     plain = outcome()
     monkeypatch.setattr(Hardware, "loaders", 3)

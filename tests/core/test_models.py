@@ -128,7 +128,7 @@ def test_predictions_are_the_references(backbone, mode, image, device):
 @pytest.mark.parametrize("mode", MODES)
 def test_trees_are_the_references(mode, image):
     model, batch, joined = golden_case("vctree", mode, [image])
-    link_logits = model.encode(batch).context.link_logits.detach()
+    link_logits = model.encode(batch).context.extras.detach()
     trees = grow_trees(link_logits.sigmoid().numpy(), batch.counts)
     close(link_logits[0], joined("out.pair_logits"))
     assert trees.parent.tolist() == joined("out.binary_parent").tolist()

@@ -18,6 +18,7 @@ from sgg.data.scenes import Scene
 from sgg.data.source import Source
 from sgg.inference import predict as inference
 from sgg.runtime.device import Hardware
+from sgg.training.learner import Learner
 from sgg.training.loop import Trainer
 from sgg.training.run import run_trial
 from sgg.trial.batch_sources import open_batch_source
@@ -64,7 +65,7 @@ def trainer(config, out, hardware=CPU):
 def predictions(subject, batch_size=None):
     """On validation, by image."""
     found = {}
-    for batch in inference.predict(subject.model, subject.validation, CPU, batch_size, every_pair=True):
+    for batch in inference.predict(subject.learner.model, subject.validation, CPU, batch_size, every_pair=True):
         counts = batch.box_counts
         objects = (np.split(each, np.cumsum(counts)[:-1]) for each in (batch.boxes, batch.labels, batch.scores))
         pairs = np.split(batch.probabilities, np.cumsum(counts * (counts - 1))[:-1])
@@ -76,10 +77,12 @@ def predictions(subject, batch_size=None):
 @pytest.mark.parametrize(("features", "extractor"), list(product(["cached", "live"], ["timm", "detector"])))
 def test_both_methods_reach_every_weight_in_every_mode(config, out, features, extractor, backbone, mode):
     subject = trainer(config(mode, extractor, features=features, backbone=backbone, **BOTH_METHODS), out)
-    terms = subject.losses(1)
+    terms = subject.learner.losses(subject.loader[1])
     sum(terms.values()).backward()
     assert ("objects" in terms, "tree" in terms) == (mode != "predcls", backbone == "vctree")
-    assert [name for name, p in subject.model.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
+    assert [
+        name for name, p in subject.learner.model.named_parameters() if p.grad is None or not p.grad.isfinite().all()
+    ] == []
     torch.testing.assert_close(predictions(subject, batch_size=1), predictions(subject), atol=1e-4, rtol=1e-4)
 
 
@@ -87,10 +90,10 @@ def test_both_methods_reach_every_weight_in_every_mode(config, out, features, ex
 def test_mixed_precision_trains_and_predicts_in_sgdet(config, out, backbone):
     half = Hardware(CPU.device, torch.bfloat16)
     subject = trainer(config("sgdet", backbone=backbone, features="live", **BOTH_METHODS), out, half)
-    loss = sum(subject.losses(1).values())
+    loss = sum(subject.learner.losses(subject.loader[1]).values())
     loss.backward()
     assert (loss.dtype, loss.isfinite().item()) == (torch.float32, True)
-    assert {batch.scores.dtype for batch in inference.predict(subject.model, subject.validation, half)} == {
+    assert {batch.scores.dtype for batch in inference.predict(subject.learner.model, subject.validation, half)} == {
         np.dtype("f")
     }
 
@@ -98,9 +101,13 @@ def test_mixed_precision_trains_and_predicts_in_sgdet(config, out, backbone):
 @pytest.mark.parametrize("mode", ["sgcls", "sgdet"])
 def test_the_losses_are_plain_means_over_objects_and_over_pairs(config, out, monkeypatch, mode):
     subject, seen = trainer(config(mode), out), {}
-    subject.model.backbone.register_forward_hook(lambda _, inputs, context: seen.update(batch=inputs[0], of=context))
-    subject.objective.register_forward_pre_hook(lambda _, inputs: seen.update(logits=inputs[0], targets=inputs[1]))
-    terms, labels = subject.losses(1), seen["batch"].targets
+    subject.learner.model.backbone.register_forward_hook(
+        lambda _, inputs, context: seen.update(batch=inputs[0], of=context)
+    )
+    subject.learner.objective.register_forward_pre_hook(
+        lambda _, inputs: seen.update(logits=inputs[0], targets=inputs[1])
+    )
+    terms, labels = subject.learner.losses(subject.loader[1]), seen["batch"].targets
     assert (labels == 0).any() == (mode == "sgdet")  # stray detections count, as background
     torch.testing.assert_close(
         terms["objects"], -seen["of"].object_logits.log_softmax(1)[range(len(labels)), labels].mean()
@@ -192,9 +199,9 @@ def test_splits_that_reuse_file_names_have_views_of_their_own(config, tmp_path):
 def test_a_sgdet_run_resumes_exactly(config, tmp_path, monkeypatch):
     out = tmp_path / "whole"  # the shared folder's views were extracted on another number of threads
     trial = Trial.of(config("sgdet", backbone="vctree", train__steps=8))
-    whole, losses = run_trial(trial, out), Trainer.losses
+    whole, losses = run_trial(trial, out), Learner.losses
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "losses", lambda self, step: losses(self, step) if step < 6 else sys.exit())
+        patch.setattr(Learner, "losses", lambda self, batch: losses(self, batch) if batch.step < 6 else sys.exit())
         with pytest.raises(SystemExit):
             run_trial(trial, tmp_path)
     assert run_trial(trial, tmp_path)["test"] == whole["test"]

@@ -17,7 +17,7 @@ from sgg.models.backbones import decoders
 from sgg.models.reference_checkpoint import COMMON, PREFIX, RENAMES
 from sgg.ops import ragged
 from sgg.runtime.device import Hardware
-from sgg.training import loader, loop
+from sgg.training import learner, loader, loop
 from tests.core.test_models import BACKBONES, MODES, golden_case
 from tests.helpers import DEVICES, GOLDEN, tiny_config
 
@@ -56,7 +56,7 @@ class Case:
         views = SimpleNamespace(counts=batch.counts, live_extractor=None, batch=lambda *_: (self.batch, truth))
         views.on_device = lambda batch, device: batch.map(lambda tensor: tensor.to(device))
         monkeypatch.setattr(loop, "open_batch_source", lambda *_, **__: views)
-        monkeypatch.setattr(loop, "build_model", lambda *_: model)
+        monkeypatch.setattr(learner, "build_model", lambda *_: model)
         monkeypatch.setattr(decoders, "DROPOUT", 0)
         for module in model.modules():
             if isinstance(module, torch.nn.Dropout):
@@ -66,7 +66,7 @@ class Case:
         config = tiny_config(mode=mode, features="live", vision__detector="", **settings(backbone, run))
         inputs = SimpleNamespace(counts=TrainStatistics(truth, 12, 8), word_vectors=None)
         self.trainer = loop.Trainer(config, inputs, Hardware(torch.device(device)), None)
-        self.train_batch = loader.TrainLoader(config, views, Hardware(torch.device("cpu"))).load(1)
+        self.train_batch = loader.TrainLoader(config, views, Hardware(torch.device("cpu")))[1]
 
     def joined(self, key):
         return torch.cat([self.stored[f"{image}.{key}"] for image in IMAGES])
@@ -111,11 +111,13 @@ def test_the_sampled_pairs_and_targets(monkeypatch, mode):
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_first_steps_losses_gradients_and_statistics(monkeypatch, backbone, mode, device):
     case = Case(backbone, mode, device, monkeypatch)
-    model = case.trainer.model.train()
-    model.register_forward_hook(lambda _, given, logits: close(logits, case.joined("out.predicate_logits"), 1e-4))
+    model = case.trainer.learner.model.train()
+    logits = []
+    case.trainer.learner.objective.register_forward_pre_hook(lambda _, given: logits.append(given[0]))
     with case.trainer.hardware.arithmetic():
-        terms = case.trainer.losses(1)
-        case.trainer.backward(sum(terms.values()))
+        terms = case.trainer.learner.losses(case.trainer.loader[1])
+        case.trainer.learner.backward(sum(terms.values()))
+    close(logits, [case.joined("out.predicate_logits")], 1e-4)
     close(terms, our_terms(case.stored, "loss."), 1e-4)
     gradients = {name: value.grad.flatten() for name, value in model.named_parameters()}
     close(gradients, {name: value.flatten() for name, value in case.by_weight("grad").items()}, 1e-5)
@@ -131,7 +133,7 @@ def test_the_first_steps_losses_gradients_and_statistics(monkeypatch, backbone, 
 def test_ten_steps(monkeypatch, backbone, mode, run, device):
     case, norms, clip = Case(backbone, mode, device, monkeypatch, run), [], torch.nn.utils.clip_grad_norm_
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *given, **more: norms.append(clip(*given, **more)))
-    weights = dict(case.trainer.model.named_parameters())
+    weights = dict(case.trainer.learner.model.named_parameters())
     start = {name: value.detach().clone() for name, value in weights.items()}
     logged = [case.trainer.train_until(step) for step in range(1, 11)]
 

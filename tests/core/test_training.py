@@ -15,6 +15,7 @@ from sgg.io.tensor_files import load_tensors
 from sgg.runtime.device import Hardware
 from sgg.runtime.distributed import lost_a_worker
 from sgg.training import checkpoints, loop
+from sgg.training.learner import Learner
 from sgg.training.loop import Trainer
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
 from sgg.training.run import run_trial
@@ -66,15 +67,15 @@ def test_a_model_learns_geometry_and_eicr_lifts_rare_predicates(tmp_path):
 def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, backbone, optimizer):
     settings = {"backbone": backbone, "train__optimizer": optimizer, **BOTH_METHODS}
     whole, whole_files = run(tmp_path / "whole", **settings)
-    steps, losses = [], Trainer.losses
+    steps, losses = [], Learner.losses
 
-    def interrupting(self, step):
-        steps.append(step)
+    def interrupting(self, batch):
+        steps.append(batch.step)
         if len(steps) == 7:
             raise KeyboardInterrupt
-        return losses(self, step)
+        return losses(self, batch)
 
-    monkeypatch.setattr(Trainer, "losses", interrupting)
+    monkeypatch.setattr(Learner, "losses", interrupting)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "resumed", **settings)
     resumed, files = run(tmp_path / "resumed", **settings)
@@ -136,11 +137,11 @@ def test_predictions_do_not_depend_on_batches_or_chunks(monkeypatch, backbone):
     subject = trainer(backbone=backbone, **BOTH_METHODS)
 
     def probabilities():
-        batches = inference.predict(subject.model, subject.validation, CPU)
+        batches = inference.predict(subject.learner.model, subject.validation, CPU)
         return np.concatenate([batch.probabilities for batch in batches])
 
     whole = probabilities()
-    monkeypatch.setattr(subject.model.features, "pairs_at_once", 7)
+    monkeypatch.setattr(subject.learner.model.features, "pairs_at_once", 7)
     monkeypatch.setattr(inference, "PROBABILITIES_AT_ONCE", 1)
     assert probabilities() == pytest.approx(whole, abs=1e-5)
 
@@ -204,9 +205,11 @@ def test_a_plateau_is_watched_for_on_recall_once_the_curriculum_is_over(tmp_path
 @pytest.mark.parametrize(("setting", "optimised"), [("trained", [0.0]), ("fixed", []), ("none", [])])
 def test_the_frequency_bias_never_decays(setting, optimised):
     subject = trainer(model__frequency_bias=setting)
-    groups = build_optimizer(subject.model, subject.config.train).param_groups
-    assert [g["weight_decay"] for g in groups for p in g["params"] if p is subject.model.frequency_bias] == optimised
-    assert (subject.model.frequency_bias is None) == (setting == "none")
+    groups = build_optimizer(subject.learner.model, subject.config.train).param_groups
+    assert [
+        g["weight_decay"] for g in groups for p in g["params"] if p is subject.learner.model.frequency_bias
+    ] == optimised
+    assert (subject.learner.model.frequency_bias is None) == (setting == "none")
 
 
 def test_alpha_and_beta_reach_the_module():
@@ -241,7 +244,7 @@ def test_a_first_step_that_overflows_leaves_no_trace_in_the_momentum():
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch):
-    save, reached, losses = checkpoints.save_tensors, threading.Event(), Trainer.losses
+    save, reached, losses = checkpoints.save_tensors, threading.Event(), Learner.losses
 
     def slow_save(path, tensors, notes):
         before = {name: value.clone() for name, value in tensors.items()}
@@ -250,7 +253,7 @@ def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch):
         save(path, tensors, notes)
 
     monkeypatch.setattr(checkpoints, "save_tensors", slow_save)
-    monkeypatch.setattr(Trainer, "losses", lambda self, step: (step == 7 and reached.set()) or losses(self, step))
+    monkeypatch.setattr(Learner, "losses", lambda self, b: (b.step == 7 and reached.set()) or losses(self, b))
     assert run(tmp_path)[0]["steps"] == 12
 
 
@@ -278,3 +281,17 @@ def test_the_last_checkpoint_can_be_the_one_tested(tmp_path, monkeypatch):
     result, files = run(tmp_path, train__select_by="last")
     assert (result["selected_step"], result["selected_by"]) == (12, "last")
     torch.testing.assert_close(load_tensors(files.weights)[0], states[-1], rtol=0, atol=0)
+
+
+def test_learners_that_share_batches_train_as_they_do_alone_and_diverge_alone():
+    settings = [{"backbone": "motifs", **BOTH_METHODS}, {"train__lr": 1e30}, {"backbone": "vctree"}]
+    alone = [trainer(**each) for each in settings]
+    together = [Learner(each.config, each.data, CPU) for each in alone]
+    loader = trainer().loader
+    for step in range(1, 13):
+        batch = loader[step]
+        for learner in together:
+            learner.step(batch)
+    for learner, lone in zip(together, alone, strict=True):
+        assert {f"train/{name}": loss for name, loss in learner.read_losses().items()} == lone.train_until(12)
+    assert [learner.status for learner in together] == ["finished", "diverged", "finished"]

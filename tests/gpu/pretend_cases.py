@@ -12,6 +12,7 @@ from sgg.errors import OutOfMemory
 from sgg.io.files import read_record
 from sgg.io.tensor_files import load_tensors
 from sgg.runtime.device import Hardware
+from sgg.training.learner import Learner
 from sgg.training.loop import Trainer
 from sgg.trial.data import TrialData
 from tests.commands import sgg as command
@@ -52,17 +53,17 @@ def test_a_steps_operators_and_waits(config, out, device, case):
     device.operators.clear()
     device.waits.clear()
     trainer.train_until(2)
-    assert set(device.waits) - {"training.loop download"} == waits
+    assert set(device.waits) - {"training.learner download"} == waits
     assert device.operators.total() <= most_operators
 
 
 @pytest.mark.parametrize(("bfloat16", "optimizer"), [(True, "adamw"), (False, "sgd")])
 def test_a_run_resumes_exactly(config, tmp_path, monkeypatch, device, bfloat16, optimizer):
-    device.bfloat16, losses = bfloat16, Trainer.losses
+    device.bfloat16, losses = bfloat16, Learner.losses
     settings = config(train__optimizer=optimizer, train__steps=12, backbone="motifs", **BOTH_METHODS)
     _, whole = run(settings, tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Trainer, "losses", lambda self, step: losses(self, step) if step < 10 else sys.exit())
+        patch.setattr(Learner, "losses", lambda self, batch: losses(self, batch) if batch.step < 10 else sys.exit())
         run(settings, tmp_path)
     _, resumed = run(settings, tmp_path)
     starts = [(each["from_step"], each["precision"]) for each in read_record(resumed.environment)["starts"]]

@@ -62,9 +62,9 @@ def test_a_steps_losses_are_the_cpus(config, out, case, half, tolerance):
     settings, losses = config(**TRIALS[case], vision__half=half is not None), []
     for hardware in (Hardware(torch.device("cpu")), Hardware(torch.device("cuda", 0), half)):
         trainer = Trainer(settings, TrialData.load(settings), hardware, out)
-        trainer.model.eval()  # since dropout draws differently on each device
+        trainer.learner.model.eval()  # since dropout draws differently on each device
         with torch.no_grad(), hardware.arithmetic():
-            losses.append({name: loss.item() for name, loss in trainer.losses(1).items()})
+            losses.append({name: loss.item() for name, loss in trainer.learner.losses(trainer.loader[1]).items()})
     assert losses[1] == pytest.approx(losses[0], rel=tolerance)
 
 

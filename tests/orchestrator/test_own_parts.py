@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +9,7 @@ from orchestrator.planning.spec import load_spec
 from sgg.training.run import run_trial
 from sgg.trial.keys import Trial
 from tests.commands import run_here, sgg, sgg_json
-from tests.helpers import example, write_experiment
+from tests.helpers import TINY, example, examples, write_experiment
 
 SCALED = """
 import sgg
@@ -78,3 +80,37 @@ def test_a_models_code_runs_elsewhere_only_when_trusted(tmp_path, monkeypatch):
 def test_a_part_that_cannot_work_is_refused_before_any_training(tmp_path, source, method, message):
     result = sgg("run", own(tmp_path, source, **method), "--out", tmp_path / "out")
     assert (result.exit_code, message in result.stderr, (tmp_path / "out").exists()) == (2, True, False), result.stderr
+
+
+def test_the_whole_model_of_the_manual_trains_in_every_mode(tmp_path):
+    (tmp_path / "my_model.py").write_text(examples("extending.md", "python")[1])
+    (tmp_path / "model.yaml").write_text(examples("extending.md", "yaml")[1])
+    small = [f"{key}={json.dumps(TINY[key])}" for key in ("model", "train")] + [
+        "datasets=toy:60",
+        "vision.image_size=96",
+    ]
+    run_here(tmp_path / "model.yaml", tmp_path / "out", *small, "datasets=toy:60", "vision.image_size=96")
+    rows = sgg_json("report", tmp_path / "out")
+    assert [row["status"] for row in rows] == ["done"] * 6, [row["error"] for row in rows]
+    for row in (row for row in rows if row["method"] == "prototypes"):
+        first, *_, last = (
+            json.loads(line)["metrics"] for line in Path(row["model"], "metrics.jsonl").read_text().splitlines()
+        )
+        assert 0 < last["train/spread"] < first["train/spread"]
+        assert last["train/cross_entropy"] < first["train/cross_entropy"]
+        assert ("train/objects" in last) == (row["mode"] != "predcls")
+        assert sgg_json("evaluate", row["model"], "toy:60") == row["test"]
+    assert "prototypes  baseline" in sgg("report", tmp_path / "out").stdout
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("sgg.PairOutput(10 * normalize(embedded) @ prototypes.T, extras=prototypes)", "embedded", "sgg.PairOutput"),
+        ('{"spread":', '{"logits":', "'logits', a name that is taken"),
+        ('{"spread":', '{"cross_entropy":', "'cross_entropy', a name that is taken"),
+    ],
+)
+def test_a_head_that_breaks_its_contract_fails_with_the_cause(tmp_path, old, new, message):
+    path = own(tmp_path, examples("extending.md", "python")[1].replace(old, new), head="my_parts:Prototypes")
+    assert message in run_here(path, tmp_path / "out")["own", 0]["error"]

@@ -40,29 +40,31 @@ def compare(changes, out):
     ]
     empty_environments, worst, largest = [], 0, 0
     for trainer in trainers:
-        for module in trainer.model.modules():
+        for module in trainer.learner.model.modules():
             # VCTree's decoder draws labels in training, which like dropout depends on the worker.
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | decoders.TreeDecoder):
                 module.eval()
     if config.objective == "eicr":  # this worker's pairs are the first or the second half
-        trainers[0].objective.register_forward_pre_hook(
+        trainers[0].learner.objective.register_forward_pre_hook(
             lambda eicr, given: empty_environments.append(
                 not eicr.membership(given[1], given[2]).chunk(2, dim=1)[together.worker_group.rank].any(dim=1).all()
             )
         )
     for step in (1, 5, 9):
         for trainer in trainers:
-            trainer.backward(sum(trainer.losses(step).values()))
-        for ours, alone in zip(*(trainer.model.parameters() for trainer in trainers), strict=True):
+            trainer.learner.backward(sum(trainer.learner.losses(trainer.loader[step]).values()))
+        for ours, alone in zip(*(trainer.learner.model.parameters() for trainer in trainers), strict=True):
             size = alone.grad.abs().max().item()
             worst, largest = max(worst, (ours.grad - alone.grad).abs().max().item() / max(1, size)), max(largest, size)
 
     settings = config.evaluation.model_copy(update={"open_images": True, "batch_size": 2})
-    truth = trainers[0].inputs.dataset.val, trainers[0].inputs.zero_shot["val"]
-    ours, alone = (evaluate(each.model, each.validation, *truth, settings, each.hardware).scores for each in trainers)
+    truth = trainers[0].data.dataset.val, trainers[0].data.zero_shot["val"]
+    ours, alone = (
+        evaluate(each.learner.model, each.validation, *truth, settings, each.hardware).scores for each in trainers
+    )
     seen = [
         image
-        for batch in predict(trainers[0].model, trainers[0].validation, together, 2)
+        for batch in predict(trainers[0].learner.model, trainers[0].validation, together, 2)
         for image in batch.images.tolist()
     ]
     found = {"error": worst, "largest": largest, "same_scores": ours == alone, "empty": any(empty_environments)}

@@ -5,7 +5,7 @@ N objects, M pairs, C object classes, P predicates, H the hidden width.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -20,7 +20,7 @@ class Context(NamedTuple):
     edges: Tensor  # [N, H]
     labels: Tensor  # [N] those that the model commits to, which select its embeddings and frequency bias
     object_logits: Tensor | None = None  # [N, C + 1] except in PredCls
-    link_logits: Tensor | None = None  # [B, L, L] whether two objects are related, if the backbone learns that
+    extras: Any = None  # whatever the backbone's own losses need
 
 
 class Backbone(nn.Module, ABC):
@@ -48,6 +48,10 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Batch, visual: Tensor) -> Context: ...
+
+    def losses(self, context: Context, batch: Batch, related: Tensor) -> dict[str, Tensor]:
+        """Further named losses, given the related pairs [K, 2]. The mean of each tensor is added to the loss."""
+        return {}
 
 
 def normalised_position() -> nn.Module:

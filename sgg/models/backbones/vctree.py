@@ -41,7 +41,10 @@ class VCTree(Backbone):
         assert labels is not None
         known = rows_of([self.edge_embedding(labels), visual], levels.order)
         edges = self.edge_encoder([*known, context], levels)
-        return Context(edges.index_select(0, levels.inverse), labels, logits, link_logits)
+        return Context(edges.index_select(0, levels.inverse), labels, logits, extras=link_logits)
+
+    def losses(self, context: Context, batch: Batch, related: Tensor) -> dict[str, Tensor]:
+        return {"tree": link_losses(context.extras, batch, related)}
 
 
 class LinkScorer(nn.Module):
