@@ -85,11 +85,11 @@ def write_gqa(root, train, test):
     return f"gqa200:{root}"
 
 
-def draw_images(folder, scenes):
-    """Noise that is seeded by each scene's name, and has its size."""
+def draw_images(folder, scenes, first_seed=0):
+    """Seeded noise, of each scene's size."""
     folder.mkdir(parents=True, exist_ok=True)
-    for each in scenes:
-        noise = np.random.default_rng(list(each.name.encode())).integers(0, 256, (6, 8, 3), np.uint8)
+    for number, each in enumerate(scenes, first_seed):
+        noise = np.random.default_rng(number).integers(0, 256, (6, 8, 3), np.uint8)
         Image.fromarray(noise).resize(tuple(each.size)).save(folder / each.name)
 
 

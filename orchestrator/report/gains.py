@@ -48,7 +48,7 @@ def comparisons(entries: list[MethodResults], against: str | None = None) -> lis
 
 def _is_baseline(run: TrialResult) -> bool:
     used = run.record["used"]
-    slots = used.get("head", "reference"), used["logit_module"], used["objective"], run.result.get("decision", "plain")
+    slots = used.get("head", "reference"), used["logit_module"], used["objective"], run.result["decision"]
     return slots == ("reference", "none", "cross_entropy", "plain")  # 0.2.0 had no head to choose
 
 
@@ -56,7 +56,7 @@ def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> 
     def recipe(run: TrialResult) -> Any:
         """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
         used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
-        protocol = run.truth_digest, same_nms and run.result.get("relation_nms", False)
+        protocol = run.truth_digest, same_nms and run.result["relation_nms"]
         identity = run.record["identity"] | {f"{slot}_files": None for slot in SLOTS}
         if identity["core_version"] == 1:  # 0.2.0 gave each objective its own rule, which the table says
             del used["train.select_by"]

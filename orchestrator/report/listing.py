@@ -95,7 +95,7 @@ def _scores_table(name: str, dataset: str, mode: str, split: str, members: list[
         " from ".join(filter(None, [f"features: {row['features']}", row["extractor"]])) for row in done
     )
     notes += dict.fromkeys(f"zero-shot triplets: {row['zero_shot']}" for row in done)
-    if suppressing := dict.fromkeys(row["method"] for row in done if row.get("relation_nms")):
+    if suppressing := dict.fromkeys(row["method"] for row in done if row["relation_nms"]):
         notes.append(f"with relation NMS: {', '.join(suppressing)}")
     title = f"{name}: {dataset}, {mode}, {'test' if split == 'test' else 'validation'} split, in percent"
     body = table(["backbone", "method", "seed", *columns, ""], lines, numeric_from=2)
@@ -123,7 +123,7 @@ def _search_line(search: SearchRow, out: Path) -> str:
     record = search.record(out)
     points = record["points"]
     text = f"{search}: {sum(point['score'] is not None for point in points)} of {record['trials']} points scored"
-    if pruned := sum(bool(point.get("pruned")) for point in points):
+    if pruned := sum(bool(point["pruned"]) for point in points):
         text += f", {pruned} pruned"
     if errors := [point["error"] for point in points if point["error"]]:
         text += f", {len(errors)} failed ({errors[0]})"

@@ -47,13 +47,12 @@ def plots(results: Results) -> dict[str, list[Plot]]:
     for place, members in grouped(done, "dataset", "mode").items():
         for name in dict.fromkeys(entry.swept.sweep for entry in members if entry.swept):
             sweeps[*place, name] = [entry for entry in members if entry.swept and entry.swept.sweep == name]
-    counted = [entry for entry in done if entry.any_run.files.statistics.exists()]
     sections: dict[str, tuple[str, Any, list[Any]]] = {
         "The R-mR frontier": ("frontier", _frontier, list(grouped(done, "dataset", "mode").values())),
         "Recall from head to tail": ("predicates", _head_to_tail, list(grouped(done, "dataset", "mode").values())),
         "Sweeps": ("sweep", _sweep, list(sweeps.values())),
         "Searches": ("search", lambda search: _search(search, results.out), results.manifest.searches),
-        "The training data": ("training", _distributions, [each[0] for each in grouped(counted, "dataset").values()]),
+        "The training data": ("training", _distributions, [each[0] for each in grouped(done, "dataset").values()]),
     }
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser supplies the font
@@ -123,9 +122,7 @@ def _head_to_tail(entries: list[MethodResults]) -> tuple[Figure, str]:
     first = entries[0].any_run
     names, tested = first.result["predicates"], first.ranks()[0].triplet[:, 2]
     counts = np.bincount(tested, minlength=len(names) + 1)[1:]
-    order = np.argsort(
-        -(_counts(entries[0]).predicates[1:] if first.files.statistics.exists() else counts), stable=True
-    )
+    order = np.argsort(-_counts(entries[0]).predicates[1:], stable=True)
     order = order[counts[order] > 0]
     figure, [axes] = _figure(min(max(6.5, 2 + len(order) / 9), 14), 4.2)
     methods = list(grouped([entry for entry in entries if not entry.swept] or entries, "method").items())

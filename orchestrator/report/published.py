@@ -75,7 +75,7 @@ def published(entry: MethodResults) -> Published | None:
 def differences(entry: MethodResults, theirs: Published, families: set[str]) -> list[str]:
     """The differences in protocol that bear on a table of these metric families."""
     run = entry.any_run
-    used, nms = run.record["used"], run.result.get("relation_nms", False)
+    used, nms = run.record["used"], run.result["relation_nms"]
     their_nms = theirs.paper == "EICR" and entry.mode != "sgdet"
     changed, vectors = _departures(entry, theirs.paper), _other_word_vectors(run)
     is_listed = run.result["zero_shot"].startswith("listed")

@@ -165,7 +165,7 @@ def _basis(entries: list[MethodResults], families: set[str]) -> list[str]:
 def _caveats(entries: list[MethodResults]) -> list[str]:
     done = [entry for entry in entries if entry.runs]
     notes = list(dict.fromkeys(filter(None, (entry.any_run.result["caveat"] for entry in done))))
-    suppressing = dict.fromkeys(entry.method for entry in done if entry.any_run.result.get("relation_nms"))
+    suppressing = dict.fromkeys(entry.method for entry in done if entry.any_run.result["relation_nms"])
     notes += selection_notes((entry.method, entry.any_run.result["selected_by"]) for entry in done)
     notes += ceiling_notes(entry.any_run.scores for entry in done)
     return notes + ([f"With relation NMS: {', '.join(suppressing)}."] if suppressing else [])

@@ -69,7 +69,7 @@ class Manifest:
             )
         record = read_record(_file(out, name))
         rows = [
-            Row(**row | {"cell": Cell(*row["cell"]), "swept": row.get("swept") and Swept(*row["swept"])})
+            Row(**row | {"cell": Cell(*row["cell"]), "swept": row["swept"] and Swept(*row["swept"])})
             for row in record["rows"]
         ]
         searches = [SearchRow(**row | {"cell": Cell(*row["cell"])}) for row in record["searches"]]

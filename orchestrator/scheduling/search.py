@@ -59,7 +59,7 @@ class Search:
         self._curves: dict[int, dict[int, float]] = {}
         file = search_file(out, self.key)
         for stored in read_record(file)["points"] if file.exists() else ():
-            self._add(stored["values"]).pruned = stored.get("pruned") and PrunedAt(*stored["pruned"])
+            self._add(stored["values"]).pruned = stored["pruned"] and PrunedAt(*stored["pruned"])
         self.settle({})
 
     @property

@@ -77,7 +77,7 @@ def mlflow_runs(manifest: Manifest, out: Path, *, active: bool) -> Iterator[Mlfl
                 labels = _labels("point", search.cell, params | {"point": number})
                 files = TrialFiles(out, point["run_key"], point["key"])
                 name = f"{search.name} point {number}"
-                if point.get("pruned"):
+                if point["pruned"]:
                     labels.tags["sgg.pruned_at"] = point["pruned"][0]
                     yield MlflowRun(f"{id_}/{number}", id_, name, "KILLED", "pruned", *_of_trial(files, labels))
                 else:
@@ -144,7 +144,7 @@ def _search(search: SearchRow, record: dict[str, Any], out: Path) -> Content:
             best = max(best, point["score"])
             finished = TrialFiles(out, point["run_key"], point["key"]).result.stat().st_mtime
             content.curves.append(StepMetrics(number, finished, {"search/score": point["score"], "search/best": best}))
-        elif not (point["error"] or point.get("pruned")):
+        elif not (point["error"] or point["pruned"]):
             break  # later points wait, so that the curve is sent in order
     if record["finished"] and record["best"] is not None:
         content.tags |= {f"best.{key}": value for key, value in record["points"][record["best"]]["values"].items()}

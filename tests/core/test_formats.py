@@ -88,7 +88,9 @@ def test_an_export_loads_as_the_same_data(golden_data, tmp_path, name):
 def test_an_export_replaces_nothing(tmp_path):
     data = write_coco(tmp_path, {"train": TRAIN, "test": TEST})
     result = sgg("data", "export", data, tmp_path)
-    assert (result.exit_code, "would replace" in result.stderr, (tmp_path / "val").exists()) == (2, True, False)
+    assert result.exit_code == 2
+    assert "would replace" in result.stderr
+    assert not ((tmp_path / "val").exists())
 
 
 def detections(folder, data, *entries, labelled=False, gaps=False):

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from sgg.config.trial import BayesConfig
 from sgg.data.source import Source
 from sgg.errors import InputError
 from sgg.io import files
@@ -60,8 +61,23 @@ def test_every_setting_that_is_used_is_in_the_key():
     )
     settings = {
         key for key in config.dotted_keys() if not key.startswith(elsewhere) and "_options" not in key
-    }  # test_ablations has those
+    }  # the next test has those
     assert set(config.used()) == settings - ignored - {"code"}
+
+
+@pytest.mark.parametrize(
+    ("method", "setting", "value"),
+    [
+        ({"objective": "reweighting"}, "reweighting__beta", 0.9),
+        ({"objective": "eicr"}, "eicr__environments", ["normal"]),
+        ({"objective": "eicr"}, "eicr__curriculum", "normal"),
+        ({"decision": "additive"}, "additive__tau", 0.5),
+        *(({"decision": "bayes"}, f"bayes__{name}", 0.123) for name in BayesConfig.model_fields),
+    ],
+)
+def test_a_methods_setting_changes_the_key_of_its_trial_and_no_other(method, setting, value):
+    assert trial(**method, **{setting: value}).key != trial(**method).key
+    assert trial(**{setting: value}).key == trial().key
 
 
 def test_data_counts_by_content_and_not_by_path(tmp_path):

@@ -164,7 +164,8 @@ def test_the_zero_shot_set_comes_from_training_unless_listed(score, tmp_path):
 def test_a_pickled_object_is_not_a_zero_shot_list(score, tmp_path):
     torch.save(tmp_path, tmp_path / "listed.pytorch")
     result = score([perfect("a.jpg")], "--zero-shot", tmp_path / "listed.pytorch", command=sgg)
-    assert (result.exit_code, "pickled code is never run" in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert "pickled code is never run" in result.stderr
 
 
 def test_predcls_takes_labels_from_the_ground_truth_and_boxes_in_any_order(score):

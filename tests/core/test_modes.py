@@ -92,7 +92,8 @@ def test_mixed_precision_trains_and_predicts_in_sgdet(config, out, backbone):
     subject = trainer(config("sgdet", backbone=backbone, features="live", **BOTH_METHODS), out, half)
     loss = sum(subject.learner.losses(subject.loader[1]).values())
     loss.backward()
-    assert (loss.dtype, loss.isfinite().item()) == (torch.float32, True)
+    assert loss.dtype == torch.float32
+    assert loss.isfinite().item()
     assert {batch.scores.dtype for batch in inference.predict(subject.learner.model, subject.validation, half)} == {
         np.dtype("f")
     }
@@ -136,7 +137,8 @@ def test_evaluation_never_reads_a_training_view(config, out, tmp_path, extractor
     trial = Trial.of(config("sgdet", extractor))
     result = run_trial(trial, out)
     training = CacheReader(cache_spec(trial.config, "train", training=True), out)
-    assert (training.counts.shape[1], "assigned" in training.columns) == (2, True)
+    assert training.counts.shape[1] == 2
+    assert "assigned" in training.columns
 
     copy = shutil.copytree(out, tmp_path / "out", ignore=shutil.ignore_patterns("training-*"))
     model = TrialFiles(copy, trial.run_key, trial.key).folder
@@ -145,11 +147,14 @@ def test_evaluation_never_reads_a_training_view(config, out, tmp_path, extractor
     assert sgg_json("evaluate", model, "toy:20", "--split", "train")["zR@100"] is None
     assert list(copy.glob("features/training-*")) == []
     evaluation = CacheReader(cache_spec(trial.config, "train"), copy)
-    assert (evaluation.counts.shape[1], "assigned" in evaluation.columns) == (1, False)
+    assert evaluation.counts.shape[1] == 1
+    assert "assigned" not in evaluation.columns
 
 
 def test_training_views_have_the_ground_truth_added_and_mirrored(config, out):
-    views = trainer(config("sgdet"), out).views
+    views = open_batch_source(
+        config("sgdet"), "train", out, CPU.device, trainer(config("sgdet"), out).probe, training=True
+    )
     for flipped in (False, True):
         batch, truth = views.batch(np.array([0]), flipped)
         assert batch.boxes[: len(truth.boxes)].tolist() == truth.boxes.tolist()
@@ -285,4 +290,5 @@ def test_a_model_is_refused_for_another_vocabulary_mode_or_detector(config, out,
         ([out, "toy:20"], "not a trained model's folder"),
     ]:
         result = sgg("evaluate", *arguments)
-        assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+        assert result.exit_code == 2, result.stderr
+        assert message in result.stderr

@@ -133,7 +133,9 @@ def test_what_cannot_be_predicted_is_refused(models, tmp_path, mode, boxes, mess
     (tmp_path / "boxes.json").write_text(json.dumps(boxes))
     options = ["--boxes", tmp_path / "boxes.json"] if boxes else []
     result = sgg("predict", models[mode], first_test_image("toy:60")[0], "--out", tmp_path / "out", *options)
-    assert (result.exit_code, message in result.stderr, (tmp_path / "out").exists()) == (2, True, False), result.stderr
+    assert result.exit_code == 2, result.stderr
+    assert message in result.stderr
+    assert not ((tmp_path / "out").exists()), result.stderr
 
 
 def test_boxes_from_a_coco_file_fit_a_resized_copy(models, tmp_path):

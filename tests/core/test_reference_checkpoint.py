@@ -63,7 +63,8 @@ def test_what_cannot_be_scored_rightly_is_refused(tmp_path, data):
         ([plain, "toy:20", "--mode", "predcls"], "11 classes and 7 predicates"),
     ]:
         result = sgg("evaluate", *arguments)
-        assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+        assert result.exit_code == 2, result.stderr
+        assert message in result.stderr
 
 
 HEAD = "MODEL:\n  RPN: {ANCHOR_SIZES: !!python/tuple [32, 64]}\n  ROI_RELATION_HEAD:\n    TRANSFORMER: {NUM_HEAD: 4}\n"

@@ -93,7 +93,7 @@ def test_an_array_that_was_pickled_without_torch(tmp_path, protocol):
 
 
 def test_the_fields_zero_shot_list_is_read_without_torch(real_data):
-    script = "import sys, pathlib, sgg.torch_files as files; rows = files.read_array(pathlib.Path(sys.argv[1]))\n"
+    script = "import sys, pathlib, sgg.io.torch_files as files; rows = files.read_array(pathlib.Path(sys.argv[1]))\n"
     script += "print(rows.shape, rows.min(axis=0), rows.max(axis=0), 'torch' in sys.modules)"
     line = [sys.executable, "-c", script, real_data / "vg150-vocabulary" / "zeroshot_triplet.pytorch"]
     assert subprocess.check_output(line, text=True) == "(5971, 3) [1 1 1] [150 150  50] False\n"

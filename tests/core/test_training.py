@@ -49,7 +49,7 @@ def curve(files, name):
 def test_every_backbone_trains_with_every_method(tmp_path, backbone, logit_module, objective):
     choices = {"backbone": backbone, "logit_module": logit_module, "objective": objective}
     result, files = run(tmp_path, **choices)
-    start, (weights, _) = trainer(**choices).model, load_tensors(files.weights)
+    start, (weights, _) = trainer(**choices).learner.model, load_tensors(files.weights)
     assert [name for name, value in start.named_parameters() if torch.equal(value, weights[name])] == []
     assert result["test"]["R@100"] > 0
     assert result["synthetic"]
@@ -164,11 +164,11 @@ def test_mixed_precision_gives_nearly_the_same_loss(backbone):
     exact, mixed = (
         trainer(hardware, backbone=backbone, **BOTH_METHODS) for hardware in (CPU, Hardware(CPU.device, torch.bfloat16))
     )
-    loss = sum(mixed.losses(1).values())
+    loss = sum(mixed.learner.losses(mixed.loader[1]).values())
     loss.backward()
     assert loss.dtype == torch.float32
-    assert loss.item() == pytest.approx(sum(exact.losses(1).values()).item(), rel=0.05)
-    assert all(parameter.grad.isfinite().all() for parameter in mixed.model.parameters())
+    assert loss.item() == pytest.approx(sum(exact.learner.losses(exact.loader[1]).values()).item(), rel=0.05)
+    assert all(parameter.grad.isfinite().all() for parameter in mixed.learner.model.parameters())
 
 
 def test_warm_up_and_step_decay():
@@ -214,7 +214,7 @@ def test_the_frequency_bias_never_decays(setting, optimised):
 
 def test_alpha_and_beta_reach_the_module():
     tables = [
-        trainer(logit_module="camodule", **changes).model.logit_module.log_pairs
+        trainer(logit_module="camodule", **changes).learner.model.logit_module.log_pairs
         for changes in ({}, {"camodule__alpha": 0.9}, {"camodule__beta": 0.6}, {"camodule__rules": False})
     ]
     assert len({tuple(table.flatten().tolist()) for table in tables}) == 4

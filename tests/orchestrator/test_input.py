@@ -30,7 +30,9 @@ def data(tmp_path):
 def refusal(tmp_path, path=None, **entries):
     path = path or write_experiment(tmp_path, **{"datasets": "coco:data", **entries})
     result = sgg("run", path, "--out", tmp_path / "out")
-    assert (result.exit_code, result.stderr.count("Error"), (tmp_path / "out").exists()) == (2, 1, False), result.stderr
+    assert result.exit_code == 2, result.stderr
+    assert result.stderr.count("Error") == 1, result.stderr
+    assert not ((tmp_path / "out").exists()), result.stderr
     return result.stderr
 
 

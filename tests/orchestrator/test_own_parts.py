@@ -8,6 +8,7 @@ from orchestrator.planning.plan import Plan
 from orchestrator.planning.spec import load_spec
 from sgg.training.run import run_trial
 from sgg.trial.keys import Trial
+from sgg.trial.outputs import MetricLog
 from tests.commands import run_here, sgg, sgg_json
 from tests.helpers import TINY, example, examples, write_experiment
 
@@ -79,23 +80,20 @@ def test_a_models_code_runs_elsewhere_only_when_trusted(tmp_path, monkeypatch):
 )
 def test_a_part_that_cannot_work_is_refused_before_any_training(tmp_path, source, method, message):
     result = sgg("run", own(tmp_path, source, **method), "--out", tmp_path / "out")
-    assert (result.exit_code, message in result.stderr, (tmp_path / "out").exists()) == (2, True, False), result.stderr
+    assert result.exit_code == 2, result.stderr
+    assert message in result.stderr
+    assert not ((tmp_path / "out").exists()), result.stderr
 
 
 def test_the_whole_model_of_the_manual_trains_in_every_mode(tmp_path):
     (tmp_path / "my_model.py").write_text(examples("extending.md", "python")[1])
     (tmp_path / "model.yaml").write_text(examples("extending.md", "yaml")[1])
-    small = [f"{key}={json.dumps(TINY[key])}" for key in ("model", "train")] + [
-        "datasets=toy:60",
-        "vision.image_size=96",
-    ]
+    small = [f"{key}={json.dumps(TINY[key])}" for key in ("model", "train")]
     run_here(tmp_path / "model.yaml", tmp_path / "out", *small, "datasets=toy:60", "vision.image_size=96")
     rows = sgg_json("report", tmp_path / "out")
     assert [row["status"] for row in rows] == ["done"] * 6, [row["error"] for row in rows]
     for row in (row for row in rows if row["method"] == "prototypes"):
-        first, *_, last = (
-            json.loads(line)["metrics"] for line in Path(row["model"], "metrics.jsonl").read_text().splitlines()
-        )
+        first, *_, last = (entry["metrics"] for entry in MetricLog(Path(row["model"], "metrics.jsonl")).read())
         assert 0 < last["train/spread"] < first["train/spread"]
         assert last["train/cross_entropy"] < first["train/cross_entropy"]
         assert ("train/objects" in last) == (row["mode"] != "predcls")

@@ -69,7 +69,8 @@ def test_the_trial_command_exits_with_its_outcome(finished, out):
 def test_a_second_driver_is_refused(finished, out):
     with FileLock(out / ".driver.lock"):
         result = sgg("trial", finished, "--out", out, "--only", "method=baseline")
-    assert (result.exit_code, "is in use by process" in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert "is in use by process" in result.stderr
 
 
 @pytest.mark.parametrize("command", ["report", "status", "ui"])
@@ -137,7 +138,8 @@ def test_sync_sends_the_scores_when_artifacts_fail_and_drops_an_empty_twin(out, 
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, "log_text", lambda *_: 1 / 0)
         result = sgg("sync", out)
-    assert (result.exit_code, "has the scores" in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert "has the scores" in result.stderr
     writer = Writer(out, "tiny")
     runs = writer.client.search_runs([writer.experiment], "metrics.`test/R_at_100` > 0")
     assert [run.info.status for run in runs] == ["FINISHED"] * 2

@@ -69,7 +69,9 @@ def test_the_winner_feeds_every_cell_that_shares_the_search(tmp_path):
     points = [job.task for job in ended if "point" in job.label]
     finals = {job.task.config.backbone: job.task for job in ended if job.label.endswith("eicr seed 0")}
     winner = max(points, key=lambda trial: closeness(trial.config))
-    assert (len(ended), len(points), scheduler.failed) == (16, 12, False)
+    assert len(ended) == 16
+    assert len(points) == 12
+    assert not scheduler.failed
     assert not any(trial.config.evaluation.test for trial in points)
     assert finals["motifs"].config.eicr == finals["transformer"].config.eicr == winner.config.eicr
     assert finals["transformer"].run_key == winner.run_key  # so it is not trained again
@@ -134,10 +136,12 @@ def test_a_failure_stops_nothing_else_and_only_it_runs_again(tmp_path):
         return job.label.endswith(("point 1", "motifs predcls baseline seed 0"))
 
     scheduler, ended = play(path, tmp_path / "out", workers=2, fails=fails)
-    assert (len(ended), scheduler.failed) == (16, True)
+    assert len(ended) == 16
+    assert scheduler.failed
     assert [row.status(tmp_path / "out") for row in scheduler.rows.values()] == ["failed", "done", "done", "done"]
     again, retried = play(path, tmp_path / "out")
-    assert ([fails(job) for job in retried], again.failed) == ([True, True], False)
+    assert [fails(job) for job in retried] == [True, True]
+    assert not again.failed
 
 
 def test_a_cell_fails_when_its_whole_search_does(tmp_path):
@@ -178,7 +182,9 @@ def test_pruning_spares_the_random_starts_and_the_curriculum_and_is_the_same_how
         interrupted, _ = play(path, tmp_path / "interrupted", workers=4, seed=seed, stop_after=5)
     points = points_of(alone)
     pruned = [point for point in points if point.pruned]
-    assert (points, alone.failed, len(ended)) == (points_of(interrupted), False, 24)
+    assert points == points_of(interrupted)
+    assert not alone.failed
+    assert len(ended) == 24
     assert {point.pruned.step for point in pruned} == {5000, 9000}
     assert all(point.score is None and point.pruned.step >= 20_000 * point.values["eicr.T"] for point in pruned)
     assert all(point.score for point in points[:4])
@@ -205,6 +211,8 @@ def test_data_that_changes_during_a_search_halts_it_and_spoils_nothing(tmp_path,
             edit_json(file, lambda content: content["rel_annotations"].pop())
 
     halted, jobs = play(path, out, fails=edits, **options)
-    assert (len(jobs), halted.failed, "data changed" in halted.halted) == (ended + 1, True, True)
+    assert len(jobs) == ended + 1
+    assert halted.failed
+    assert "data changed" in halted.halted
     file.write_bytes(original)
     assert points_of(play(path, out, **options)[0]) == points_of(play(path, tmp_path / "calm", **options)[0])

@@ -17,4 +17,5 @@ def test_the_benchmark_prints_speed_ups_by_name():
     result = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
     speed_ups = json.loads(result.stdout)
-    assert (list(speed_ups), min(speed_ups.values()) > 0) == (names, True)
+    assert list(speed_ups) == names
+    assert min(speed_ups.values()) > 0

@@ -105,7 +105,8 @@ def test_submit_needs_the_token_and_a_detached_job_stops_cleanly(head, tmp_path,
     line = *SGG, "submit", path, "--out", tmp_path / "out", "--detach"
     for token in (None, "0" * 64):
         refused = head.run(*line, RAY_AUTH_TOKEN=token)
-        assert (refused.returncode, "token is missing or wrong" in refused.stderr) == (2, True), refused.stderr
+        assert refused.returncode == 2, refused.stderr
+        assert "token is missing or wrong" in refused.stderr
     result = head.run(*line)
     assert result.returncode == 0, result.stderr
 
@@ -135,7 +136,8 @@ def test_the_plain_ray_job_submit_line(head, tmp_path):
         "tiny.yaml",
     )
     refused = head.run(*line)
-    assert (refused.returncode, "absolute path on shared storage" in refused.stdout) == (1, True), refused.stdout
+    assert refused.returncode == 1, refused.stdout
+    assert "absolute path on shared storage" in refused.stdout
     result = head.run(*line, "--out", tmp_path / "out")
     assert result.returncode == 0, result.stdout + result.stderr
     assert sgg_json("report", tmp_path / "out")[0]["status"] == "done"
@@ -148,10 +150,13 @@ def test_storage_that_a_node_lacks_and_trials_that_cannot_fit_are_refused(head, 
         (run(head, path, "/mnt/out"), "does not see the driver's /mnt/out"),
         (run(head, path, out, "--data", "coco:/mnt/data"), "cannot read /mnt/data/train"),
     ]:
-        assert (result.returncode, words in result.stderr) == (2, True), result.stderr
-        assert ("node spare" in result.stderr, "node head" in result.stderr) == (True, False)
+        assert result.returncode == 2, result.stderr
+        assert words in result.stderr
+        assert "node spare" in result.stderr
+        assert "node head" not in result.stderr
     result = run(head, path, out, "--set", "resources.workers=3")
-    assert (result.returncode, "does not fit" in result.stderr) == (2, True), result.stderr
+    assert result.returncode == 2, result.stderr
+    assert "does not fit" in result.stderr
     assert not (out / "trials").exists()
 
 
@@ -244,7 +249,8 @@ def test_a_worker_group_that_loses_a_worker_resumes_exactly(hosts, tmp_path, pau
     follower.kill()
     pause.end()
     _, errors = driver.communicate(timeout=400)
-    assert (driver.returncode, "lost its process" in errors) == (0, True), errors
+    assert driver.returncode == 0, errors
+    assert "lost its process" in errors
     assert len(starts(checkpoint.parent)) == 2
     assert run(head, path, tmp_path / "calm").returncode == 0
     assert outcomes(tmp_path / "out") == outcomes(tmp_path / "calm")

@@ -44,7 +44,8 @@ def stop(driver, number):
     family = psutil.Process(driver.pid).children(recursive=True)
     (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
     _, errors = driver.communicate(timeout=120)
-    assert (driver.returncode, "Traceback" in errors) == (STATUS[number], False), errors
+    assert driver.returncode == STATUS[number], errors
+    assert "Traceback" not in errors
     wait_for(lambda: not alive(family), 30)
 
 
@@ -112,7 +113,9 @@ def test_retries_are_bounded(pausing_trial, tmp_path):
         pause.wait_for(count)
         holder(folder / ".lock", psutil.Process(driver.pid).children(recursive=True)).kill()
     _, errors = driver.communicate(timeout=300)
-    assert (driver.returncode, "Traceback" in errors, len(starts(folder))) == (1, False, 2), errors
+    assert driver.returncode == 1, errors
+    assert "Traceback" not in errors
+    assert len(starts(folder)) == 2, errors
     assert "process died" in sgg_json("report", tmp_path)[0]["error"]
 
 
@@ -145,7 +148,8 @@ def test_a_checkpoint_that_is_cut_short_gives_way_to_the_one_before(pausing_tria
     whole = (folder / "previous-checkpoint.safetensors").read_bytes()
     (folder / "checkpoint.safetensors").write_bytes(whole[: len(whole) // 2])
     result = command("run", path, "--out", tmp_path)
-    assert (result.returncode, "checkpoint.safetensors is damaged" in result.stderr) == (0, True), result.stderr
+    assert result.returncode == 0, result.stderr
+    assert "checkpoint.safetensors is damaged" in result.stderr
     assert outcomes(tmp_path) == calm
     assert starts(folder)[-1]["from_step"] > 0
 
@@ -172,7 +176,9 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(pausing_trial, small_disk):
     wait_for(fill)
     still_full = command("run", path, "--out", out)
     for status, errors in ((driver.returncode, driver.communicate()[1]), (still_full.returncode, still_full.stderr)):
-        assert (status, "The disk is full" in errors, "Traceback" in errors) == (1, True, False), errors
+        assert status == 1, errors
+        assert "The disk is full" in errors
+        assert "Traceback" not in errors
     assert sgg_json("report", out)[0]["status"] == "interrupted"
 
     (small_disk / "filler").unlink()
@@ -187,7 +193,8 @@ def test_trials_that_diverge_or_run_out_of_memory_fail_once_and_stop_no_other(tm
     overrides = [{"when": {"seed": seed}, "set": change} for seed, change in enumerate(changes)]
     path = write_experiment(tmp_path, matrix={"backbone": "motifs", "seed": [0, 1, 2, 3]}, overrides=overrides)
     result = command("run", path, "--out", tmp_path / "out")
-    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
     rows = sgg_json("report", tmp_path / "out")
     assert [row["status"] for row in rows] == ["failed", "failed", "failed", "done"]
     for row, words in zip(rows, ["'cross_entropy' is nan at step 2", "train.batch_size", "model.pair"], strict=False):

@@ -72,8 +72,10 @@ def port(monkeypatch):
 def test_a_server_that_is_down_all_along_is_caught_up_by_sync(tmp_path, port, monkeypatch):
     path, out = write_experiment(tmp_path, matrix={"backbone": "motifs", "seed": [0, 1]}), tmp_path / "out"
     ran, unsynced = command("run", path, "--out", out), command("sync", out)
-    assert (ran.returncode, "'sgg sync' catches it up" in ran.stderr) == (0, True), ran.stderr
-    assert (unsynced.returncode, "could not be brought up to date" in unsynced.stderr) == (2, True)
+    assert ran.returncode == 0, ran.stderr
+    assert "'sgg sync' catches it up" in ran.stderr
+    assert unsynced.returncode == 2
+    assert "could not be brought up to date" in unsynced.stderr
     assert not (out / "mlflow.db").exists()
     with server(tmp_path, port):
         synced = [command("sync", out) for _ in range(2)]
@@ -96,7 +98,8 @@ def test_training_ends_while_the_server_hangs(tmp_path, port, pause):
         assert sgg_json("report", out)[0]["status"] == "running"
         pause.end()
         _, errors = driver.communicate(timeout=300)
-        assert (driver.returncode, "MLflow is behind" in errors) == (0, True), errors
+        assert driver.returncode == 0, errors
+        assert "MLflow is behind" in errors
         os.killpg(process.pid, signal.SIGCONT)
         assert command("sync", out).returncode == 0
     assert_mirrored_once(out, tmp_path / "server.db", 1)

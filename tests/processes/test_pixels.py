@@ -46,7 +46,7 @@ def tiny_world(golden_data, real_data, tmp_path):
             images = [
                 Scene(each, size, [], [], []) for each, size in zip(split.names, split.sizes.astype(int), strict=True)
             ]
-            draw_images(root / name / folders[number % len(folders)], images)
+            draw_images(root / name / folders[number % len(folders)], images, first_seed=1000 * number)
     return root
 
 
