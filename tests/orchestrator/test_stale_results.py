@@ -20,6 +20,7 @@ from tests.commands import run_here, sgg, sgg_json
 from tests.core.test_prediction import first_test_image
 from tests.helpers import GOLDEN, TINY, write_experiment
 from tests.orchestrator.test_input import SEEING
+from tests.processes.support import command
 
 CONSTANT = """
 from pathlib import Path
@@ -198,7 +199,8 @@ def test_a_folder_of_release_0_2_0_opens_whole(tmp_path, monkeypatch):
         assert sgg_json("evaluate", row["model"], "toy:40").items() >= row["test"].items()
         assert api.Model(row["model"]).predict(image, boxes, labels)["relations"]
     assert api.Model(rows[0]["model"], {"decision": "bayes"}).config.bayes.gamma == 0.7
-    assert sgg("sync", out).stdout == "MLflow is up to date with old: 11 runs.\n"
+    # In a process of its own, since MLflow keeps the first folder's store that a process opens.
+    assert command("sync", out).stdout == "MLflow is up to date with old: 11 runs.\n"
 
     models = {link.resolve() for link in out.glob("models/old/*")}
     assert sgg("run", out / "old.yaml", "--out", out, "--only", "seed=1", "--only", "method=baseline").exit_code == 0
