@@ -72,7 +72,7 @@ def _predictions(truth: Scenes, mode: str) -> Iterator[tuple[np.ndarray, ...]]:
     for images in ragged.chunks(batch_cost(np.full(len(truth), size**2), PREDICATES - 1), PROBABILITIES_AT_ONCE):
         counts, true = np.full(len(images), size), truth.take(images)
         boxes, labels = random_boxes(random, counts.sum()), random.integers(1, CLASSES, counts.sum())
-        given = ragged.slots(counts) < TEST_OBJECTS
+        given = ragged.positions(counts) < TEST_OBJECTS
         boxes[given], labels[given] = true.boxes, true.labels
         scores = np.ones(len(labels), np.float32) if mode == "predcls" else detection_scores(random, len(labels))
         pairs = ragged.ordered_pairs(counts)

@@ -35,7 +35,7 @@ def write(root: Path, images: int) -> None:
 def load(config: TrialConfig) -> float:
     """A trial's annotations and all its statistics."""
     started = time.perf_counter()
-    counts = TrialData.load(config).counts
+    counts = TrialData.load(config).statistics
     _ = counts.summary().pairs, counts.frequency_bias
     return time.perf_counter() - started
 
@@ -48,7 +48,7 @@ def test(config: TrialConfig) -> float:
 
     inputs, hardware = TrialData.load(config), Hardware.choose(False, "float32")
     model, views = (
-        build_model(config, inputs.counts, None),
+        build_model(config, inputs.statistics, None),
         open_batch_source(config, "test", Path(), hardware.device, None),
     )
     started = time.perf_counter()

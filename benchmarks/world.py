@@ -104,7 +104,7 @@ class World:
             return view | {"class_boxes": boxes[:, None].repeat(CLASSES, 1)}
         assigned = np.zeros(count, int)
         if self.varied:  # the first of an image's detections are its true objects
-            found = DETECTIONS * ragged.owners(truth.box_counts) + ragged.slots(truth.box_counts)
+            found = DETECTIONS * ragged.owners(truth.box_counts) + ragged.positions(truth.box_counts)
             boxes[found], assigned[found] = in_frame(truth).boxes, truth.labels
         return view | {"assigned": assigned}
 

@@ -20,7 +20,7 @@ from orchestrator.scheduling.jobs import attempt, prepare_process
 from orchestrator.scheduling.manifest import Manifest, driver_lock
 from orchestrator.scheduling.model_names import name_models
 from orchestrator.scheduling.scheduler import Scheduler
-from orchestrator.tracking.writer import Mirroring
+from orchestrator.tracking.writer import WriterProcess
 from sgg.errors import InputError, Terminated, abridged, disk_is_full
 
 
@@ -29,7 +29,7 @@ class Executor(Protocol):
         """Take jobs until the scheduler is finished, and hand each back through `progress`."""
 
 
-class InProcess:
+class InProcessExecutor:
     """One trial after another, without Ray. One worker takes the whole batch."""
 
     def __init__(self, scheduler: Scheduler) -> None:
@@ -49,18 +49,17 @@ class InProcess:
 def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Scheduler:
     @contextmanager
     def on_ray(scheduler: Scheduler) -> Iterator[Executor]:
-        with connect(
-            address, dashboard=scheduler.has_multi_worker_jobs
-        ) as home:  # Train needs it to free lost workers' resources
-            from orchestrator.cluster.executor import OnRay
+        # Ray Train needs the dashboard to free lost workers' resources.
+        with connect(address, dashboard=scheduler.has_multi_worker_jobs) as home:
+            from orchestrator.cluster.executor import RayExecutor
 
-            yield OnRay(scheduler, home)
+            yield RayExecutor(scheduler, home)
 
     return _drive(plan, out, on_ray, takes_names=True)
 
 
 def run_in_process(plan: Plan, out: Path) -> Scheduler:
-    return _drive(plan, out, lambda scheduler: nullcontext(InProcess(scheduler)), takes_names=False)
+    return _drive(plan, out, lambda scheduler: nullcontext(InProcessExecutor(scheduler)), takes_names=False)
 
 
 def _drive(
@@ -80,7 +79,8 @@ def _drive(
             print(notice, file=sys.stderr)
     with _hearing_sigterm(), _sole_driver(out), ExitStack() as outer, ExitStack() as inner:
         scheduler = Scheduler(plan, out)
-        mirroring = outer.enter_context(closing(Mirroring(out, plan.name)))  # outlasts the trials, to record their end
+        # The writer outlasts the trials, to record their end.
+        mlflow_writer = outer.enter_context(closing(WriterProcess(out, plan.name)))
         executor = None if scheduler.finished else inner.enter_context(start_executor(scheduler))
         if set_aside := scheduler.start():
             print(
@@ -88,7 +88,7 @@ def _drive(
                 "Their files stay, and the command that made them lists them again.",
                 file=sys.stderr,
             )
-        mirroring.begin()
+        mlflow_writer.begin()
         try:
             if executor:
                 with ProgressDisplay(scheduler) as progress:
@@ -99,7 +99,7 @@ def _drive(
                 print(notice, file=sys.stderr)
         with suppress(OSError):  # the command says so, when it tries again to print it
             write_report(manifest, out)
-        mirroring.end()
+        mlflow_writer.end()
     return scheduler
 
 

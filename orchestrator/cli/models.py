@@ -87,7 +87,7 @@ def evaluate(
     opened = _model(model, changes, options, trust_code)
     summary, config = opened.evaluate(split=split, predictions=predictions), opened.config_for(split)
     note = f"{config.backbone}, {config.mode}; features: {config.features}"
-    note += "".join(f"; {key}: {value}" for key, value in config.deciding().items())
+    note += "".join(f"; {key}: {value}" for key, value in config.decision_settings().items())
     _print_scores(
         summary, config.source.load(), split, zero_shot_origin(opened.zero_shot(split)), note, per_predicate, as_json
     )

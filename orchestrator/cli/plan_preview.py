@@ -86,7 +86,7 @@ def _known_settings(trial: PlannedTrial, searched: dict[str, Any]) -> dict[str, 
     """A trial's settings, with None for what a search has yet to decide."""
     config = trial.template.with_values(searched) if searched else trial.template.config
     undecided = {key: None for search in trial.searches for key in search.spec.space if not searched}
-    return config.used() | config.deciding() | undecided
+    return config.training_settings() | config.decision_settings() | undecided
 
 
 def _flip(config: TrialConfig) -> dict[str, bool]:
@@ -106,7 +106,7 @@ def _disk_needed(scheduler: Scheduler) -> tuple[int, int]:
             search.planned.template.config,
             search.spec.trials - sum(each.settled for each in search.points),
         )
-        configs += [config] * (min(left, 1) if search.spec.space.keys() <= config.deciding().keys() else left)
+        configs += [config] * (min(left, 1) if search.spec.space.keys() <= config.decision_settings().keys() else left)
     sizes: dict[tuple[object, ...], int] = {}
     total = 0
     for config in configs:
@@ -146,10 +146,14 @@ def _weight_bytes(config: TrialConfig) -> int:
         inputs = TrialData.load(config)
         try:
             with memory_for("building the model", "model.hidden or model.pair"):
-                model = build_model(config, inputs.counts, inputs.word_vectors)
+                model = build_model(config, inputs.statistics, inputs.word_vectors)
         except OutOfMemory as error:
             raise InputError(str(error)) from error
         return str(sum(each.nbytes for each in model.state_dict().values()))
 
-    shaping = {key: value for key, value in config.used().items() if not key.startswith(("train.", "eicr.", "seed"))}
+    shaping = {
+        key: value
+        for key, value in config.training_settings().items()
+        if not key.startswith(("train.", "eicr.", "seed"))
+    }
     return int(disk_cached("sizes", [shaping, Trial.of(config).inputs], size))

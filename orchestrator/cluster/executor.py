@@ -27,7 +27,7 @@ NODES_FRESH_SECONDS = 5
 TOKEN = {"memory": 1}  # for a trial that only starts its workers. If it held a CPU, they might never get one.
 
 
-class OnRay:
+class RayExecutor:
     """`home` is the user's, where Ray runs on this machine alone and its daemons have another."""
 
     def __init__(self, scheduler: Scheduler, home: Path | None) -> None:
@@ -47,9 +47,8 @@ class OnRay:
         scheduler, scratch = self.scheduler, self.scheduler.out / ".tune"
         feeder = JobSearcher(scheduler, self.capacity, progress)
         work = partial(_work, scheduler.out, scratch, self.home)
-        reuse = (
-            not scheduler.has_multi_worker_jobs
-        )  # Tune keeps an idle process, whose resources a multi-worker trial may be waiting for
+        # Tune keeps an idle process, whose resources a multi-worker trial may be waiting for.
+        reuse = not scheduler.has_multi_worker_jobs
         shutil.rmtree(scratch, ignore_errors=True)
         tuner = tune.Tuner(
             tune.with_resources(lambda config: work(config), _request),

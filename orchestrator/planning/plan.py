@@ -228,7 +228,7 @@ def _selected(matrix: list[Cell], only: Sequence[str]) -> list[Cell]:
 
 
 def _check_space(name: str, space: Mapping[str, Range], template: TrialTemplate) -> None:
-    used = template.config.used() | template.config.deciding()
+    used = template.config.training_settings() | template.config.decision_settings()
     for key, span in space.items():
         where = f"search.{name}.space.{key}"
         if key not in used:
@@ -249,7 +249,7 @@ def _check_space(name: str, space: Mapping[str, Range], template: TrialTemplate)
 
 def _check_sweep(swept: Swept, values: Sequence[Any], template: TrialTemplate) -> None:
     ends = (template.with_values({swept.setting: value}) for value in (values[0], values[-1]))
-    if not any(swept.setting in config.used() | config.deciding() for config in ends):
+    if not any(swept.setting in config.training_settings() | config.decision_settings() for config in ends):
         raise InputError(f"sweeps.{swept.sweep}: trial {template.cell} does not use {swept.setting}.")
 
 

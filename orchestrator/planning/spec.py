@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.planning.config import ExperimentConfig, Override, Resources, SearchSpec, Selector, Swept
 from orchestrator.planning.yaml_file import absolute, parse_yaml, read_yaml, split_option
 from sgg.config.plugins import is_plugin
-from sgg.config.presets import METHODS, PARTS, SLOTS
+from sgg.config.presets import METHODS, SLOT_OF_GROUP, SLOTS
 from sgg.config.trial import PLUGGABLE, TrialSettings
 from sgg.data.source import Source
 from sgg.data.word_vectors import DOWNLOADS
@@ -141,7 +141,7 @@ def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dic
     """A built-in method with further settings, or a new one, which starts from the baseline."""
     where, built_in = f"methods.{name}.", name.lower() in METHODS
     layer = METHODS.get(name.lower(), {}) | _layer(entries, where, base, slots=not built_in)
-    for part, slot in PARTS.items():
+    for part, slot in SLOT_OF_GROUP.items():
         for key in layer:
             if key.startswith(f"{part}.") and str(layer.get(slot)).lower() != part:
                 raise InputError(f"{where}{key} has no effect, since that method lacks '{slot}: {part}'.")

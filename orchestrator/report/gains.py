@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.report.results import MethodResults, TrialResult, grouped
-from sgg.config.presets import PARTS, SLOTS
+from sgg.config.presets import SLOT_OF_GROUP, SLOTS
 from sgg.metrics.bootstrap import Gain, Weighted, gain
 
 GAIN_KS = (50, 100)
-OF_THE_METHOD = (*SLOTS, *PARTS, *(f"{slot}_options" for slot in SLOTS))
+OF_THE_METHOD = (*SLOTS, *SLOT_OF_GROUP, *(f"{slot}_options" for slot in SLOTS))
 
 
 class Comparison(NamedTuple):

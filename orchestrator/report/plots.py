@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from orchestrator.report.results import MethodResults, Results, grouped, read_arrays
-from orchestrator.report.searches import honest_score, importance
+from orchestrator.report.searches import cross_validated_score, importance
 from orchestrator.report.tables import NAMES
 from orchestrator.scheduling.manifest import SearchRow
 from sgg.data.statistics import Counts
@@ -174,7 +174,7 @@ def _search(search: SearchRow, out: Path) -> tuple[Figure, str]:
         best = record["points"][record["best"]]
         values = ", ".join(f"{key} = {value}" for key, value in best["values"].items())
         caption += f" The best point has {values}, and scores {best['score']:.1f}."
-    if (honest := honest_score(record, out)) is not None:
+    if (honest := cross_validated_score(record, out)) is not None:
         caption += f" Cross-validated, choosing the best point earns {honest:.1f}."
     return figure, caption
 

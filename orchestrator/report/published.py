@@ -117,7 +117,7 @@ def _departures(entry: MethodResults, paper: str) -> list[str]:
     shared = PAPERS_VISION | {"recipe": RECIPE_OF[paper]}
     settings = resolve(shared=shared, method=method, later=later, axes=axes, find=lambda module: find_code(module, []))
     theirs = TrialConfig.parse(nest(settings))
-    expected = theirs.used() | theirs.deciding() | {"model.pair": theirs.model.pair}
+    expected = theirs.training_settings() | theirs.decision_settings() | {"model.pair": theirs.model.pair}
     ours = [read_record(run.files.model / CONFIG)["used"] for run in entry.runs.values()]
     keys = (key for used in ours for key in used if key not in NOT_LISTED and used[key] != expected.get(key))
     return [key for key in dict.fromkeys(keys) if (key, ours[0].get(key)) != ("model.embedding", USUAL_WIDTH)]

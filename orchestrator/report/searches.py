@@ -31,7 +31,7 @@ def importance(record: dict[str, Any]) -> dict[str, float]:
     return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
 
-def honest_score(record: dict[str, Any], out: Path) -> float | None:
+def cross_validated_score(record: dict[str, Any], out: Path) -> float | None:
     """The winner's score is the highest of many noisy ones. Cross-validating the choice takes most of that luck out."""
     family, _, k = record["metric"].partition("@")
     if family not in FAMILIES or not scored(record):

@@ -81,19 +81,19 @@ def mlflow_runs(manifest: Manifest, out: Path, *, active: bool) -> Iterator[Mlfl
                     labels.tags["sgg.pruned_at"] = point["pruned"][0]
                     yield MlflowRun(f"{id_}/{number}", id_, name, "KILLED", "pruned", *_of_trial(files, labels))
                 else:
-                    yield from _trial_view(f"{id_}/{number}", id_, name, files, labels, active)
+                    yield from _trial_run(f"{id_}/{number}", id_, name, files, labels, active)
 
     for row in rows:
         if stored := row.files(out):
             labels = _labels("trial", row.cell, {})
-            yield from _trial_view(digest([row.cell, row.key]), ROOT, str(row.cell), stored, labels, active)
+            yield from _trial_run(digest([row.cell, row.key]), ROOT, str(row.cell), stored, labels, active)
 
 
 def _labels(kind: str, cell: Cell, params: dict[str, Any]) -> Content:
     return Content(params=cell._asdict() | params, tags={"sgg.kind": kind})
 
 
-def _trial_view(
+def _trial_run(
     id_: str, parent: str, name: str, files: TrialFiles, labels: Content, active: bool
 ) -> Iterator[MlflowRun]:
     status = files.status()

@@ -31,7 +31,7 @@ SHORT_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_T
 QUIET = {"MLFLOW_LOGGING_LEVEL": "CRITICAL", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # they show addresses
 
 
-class Mirroring:
+class WriterProcess:
     """The writer's process. Until `begin` it only gets ready. After `end`, or our death, it catches up once more."""
 
     def __init__(self, out: Path, name: str) -> None:
@@ -95,8 +95,8 @@ def _milliseconds(seconds: float | None) -> int | None:
     return None if seconds is None else int(1000 * seconds)
 
 
-class Mirrored(NamedTuple):
-    """What MLflow holds of a view. It is read from there, so that any later writer goes on where the last stopped."""
+class SyncedRun(NamedTuple):
+    """What MLflow holds of a run. It is read from there, so that any later writer goes on where the last stopped."""
 
     run_id: str
     status: str = "RUNNING"
@@ -120,7 +120,7 @@ class Writer:
             experiment.experiment_id if experiment else self.client.create_experiment(name, location, KIND)
         )
         self.folder_id = Manifest.open(out, name).id
-        self.runs: dict[str, Mirrored] = {}
+        self.runs: dict[str, SyncedRun] = {}
         for id_, run in sorted(self._existing(), key=lambda found: (found[1].deleted, not found[1].version)):
             if self.runs.setdefault(id_, run) is not run and not (run.deleted or run.version):
                 self.client.delete_run(run.run_id)  # an empty twin, from a request that timed out and still got through
@@ -142,7 +142,7 @@ class Writer:
                 self.client.update_run(run.run_id, status)
                 self.runs[id_] = run._replace(current=False, status=status)
 
-    def _existing(self) -> Iterator[tuple[str, Mirrored]]:
+    def _existing(self) -> Iterator[tuple[str, SyncedRun]]:
         from mlflow.entities import ViewType
 
         query, token = f"tags.`sgg.folder_id` = '{self.folder_id}'", None
@@ -152,19 +152,19 @@ class Writer:
                 tags, info = run.data.tags, run.info
                 steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
                 state = tags.get("sgg.version", ""), steps, tags.get("sgg.current") != "False"
-                yield tags["sgg.id"], Mirrored(info.run_id, info.status, *state, info.lifecycle_stage == "deleted")
+                yield tags["sgg.id"], SyncedRun(info.run_id, info.status, *state, info.lifecycle_stage == "deleted")
             if not (token := page.token):
                 return
 
-    def _create(self, wanted: MlflowRun) -> Mirrored:
+    def _create(self, wanted: MlflowRun) -> SyncedRun:
         tags = {"sgg.id": wanted.id, "sgg.folder_id": self.folder_id}
         if wanted.parent:
             tags["mlflow.parentRunId"] = self.runs[wanted.parent].run_id
         run = self.client.create_run(self.experiment, _milliseconds(wanted.started()), tags, wanted.name)
-        self.runs[wanted.id] = Mirrored(run.info.run_id)
+        self.runs[wanted.id] = SyncedRun(run.info.run_id)
         return self.runs[wanted.id]
 
-    def _update(self, run: Mirrored, wanted: MlflowRun) -> Mirrored:
+    def _update(self, run: SyncedRun, wanted: MlflowRun) -> SyncedRun:
         """Points go in order of step, and only past a curve's last. So none is doubled, wherever a writer died."""
         from mlflow.entities import Metric, Param, RunTag
 
@@ -194,7 +194,7 @@ class Writer:
             self.client.set_terminated(run.run_id, wanted.status, _milliseconds(content.ended))
         elif wanted.status != run.status:
             self.client.update_run(run.run_id, wanted.status)
-        return Mirrored(run.run_id, wanted.status, wanted.version, {**run.steps, **{m.key: m.step for m in metrics}})
+        return SyncedRun(run.run_id, wanted.status, wanted.version, {**run.steps, **{m.key: m.step for m in metrics}})
 
 
 def follow(out: Path, name: str) -> None:

@@ -6,7 +6,7 @@ from sgg.utils.settings import names_among
 
 SLOTS = ("head", "logit_module", "objective", "decision")
 # The slot that each part with a group of settings fills.
-PARTS = {
+SLOT_OF_GROUP = {
     "camodule": "logit_module",
     "eicr": "objective",
     "reweighting": "objective",

@@ -215,7 +215,7 @@ class TrialConfig(TrialSettings):
         parts = ("train.warmup_steps", "the last of train.milestones", "the end of the curriculum, twice eicr.T")
         return [part for part, step in zip(parts, late, strict=True) if step > train.steps]
 
-    def used(self) -> dict[str, Any]:
+    def training_settings(self) -> dict[str, Any]:
         """The settings that decide the weights, by dotted key: no paths, and none that this trial ignores."""
         used = self.model_dump(include={"backbone", "mode", "seed", "features", "head", "logit_module", "objective"})
 
@@ -250,7 +250,7 @@ class TrialConfig(TrialSettings):
             add("reweighting")
         return used | self._own("backbone") | self._own("head") | self._own("logit_module") | self._own("objective")
 
-    def deciding(self) -> dict[str, Any]:
+    def decision_settings(self) -> dict[str, Any]:
         """The settings that turn logits into triplets, by dotted key. Most trials have none."""
         used: dict[str, Any] = {} if self.decision == "plain" else {"decision": self.decision}
         if self.decision in ("additive", "bayes"):

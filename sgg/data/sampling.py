@@ -50,7 +50,7 @@ class StepRandom:
 
     def uniform(self, purpose: Purpose, counts: np.ndarray) -> np.ndarray:
         """So many numbers in [0, 1) for each image."""
-        bits = _mix(np.repeat(_mix(self._streams, purpose), counts), ragged.slots(counts))
+        bits = _mix(np.repeat(_mix(self._streams, purpose), counts), ragged.positions(counts))
         return (bits >> np.uint64(40)).astype(np.float32) / 2**24
 
     def flips(self) -> np.ndarray:
@@ -103,7 +103,7 @@ def sample_detected(
     # The earliest of exponential waits, one at the rate of each weight, are a weighted draw without replacement.
     uniform = step_random.uniform(Purpose.MATCH, np.bincount(truth.relation_images[rows], minlength=len(truth)))
     order = np.lexsort((-np.log1p(-uniform) / overlap[ends].prod(axis=1), rows))
-    kept = order[ragged.slots(np.bincount(rows)) < MATCHES_PER_RELATION]
+    kept = order[ragged.positions(np.bincount(rows)) < MATCHES_PER_RELATION]
 
     every_pair = ragged.ordered_pairs(counts)
     negative = (assigned[every_pair] > 0).all(axis=1)
@@ -150,7 +150,7 @@ def _within_limits(
     positives = np.minimum(sizes[::2], limits.positives)
     quota = np.column_stack([positives, limits.pairs - positives]).ravel()
     order = np.argsort(group + step_random.uniform(Purpose.PAIR, counts).astype(np.float64), kind="stable")
-    kept = np.sort(order[ragged.slots(sizes) < np.repeat(quota, sizes)])
+    kept = np.sort(order[ragged.positions(sizes) < np.repeat(quota, sizes)])
     return Sample(pairs[kept], targets[kept], step_random.uniform(Purpose.OBJECTIVE, counts)[kept], related)
 
 

@@ -60,7 +60,7 @@ class Source:
         """The annotation files that it needs, by role."""
         return FORMATS[self.format].files(self.root)
 
-    def own(self, name: str) -> Path | None:
+    def optional_file(self, name: str) -> Path | None:
         """A file that the dataset's folder may hold."""
         return path if (path := self.root / name).is_file() else None
 

@@ -38,7 +38,7 @@ from sgg.vision.feature_cache import ViewKind
 from sgg.vision.live_extractor import LiveExtractor
 
 # Settings that weights leave open: where things are, where the boxes come from, and how to decide and score.
-OPEN = (
+OVERRIDABLE = (
     *("mode", "data", "vision.detector", "vision.detections", "vision.detection_gaps", "vision.hf_detector"),
     *("vision.max_detections", "train.precision", "evaluation.open_images", "evaluation.zero_shot"),
     "evaluation.batch_size",
@@ -59,7 +59,7 @@ class Model:
         self._trained = trained = SavedModel.open(self.path)
         stored = flatten({key: value for key, value in trained.settings.items() if key != "code"})
         own_mode, is_ours = stored.get("mode"), trained.vocabulary is not None
-        allowed = OPEN + (() if is_ours else UNKNOWN_IN_REFERENCE)
+        allowed = OVERRIDABLE + (() if is_ours else UNKNOWN_IN_REFERENCE)
         allowed += ("vision.backbone",) if "backbone" in trained.identity else ()  # a folder, which may have moved
         for rule in {"additive", "bayes"} - {stored.get("decision")}:  # 0.2.0 stored those of the run's first trial
             stored = {key: value for key, value in stored.items() if not key.startswith(f"{rule}.")}
@@ -85,7 +85,7 @@ class Model:
         if own_mode not in (None, self.config.mode):
             raise InputError(f"{path} was trained in {own_mode}, and cannot be scored in {self.config.mode}.")
         for key in self._changes:
-            if key.startswith(("bayes.", "additive.")) and key not in self.config.deciding():
+            if key.startswith(("bayes.", "additive.")) and key not in self.config.decision_settings():
                 raise InputError(f"{key} has no effect on this model. Also set decision={key.partition('.')[0]}.")
         self._hardware = Hardware.choose(has_gpu(), self.config.train.precision)
 

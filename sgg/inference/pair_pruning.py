@@ -20,7 +20,7 @@ def top_candidate_pairs(
     the pairs would give.
     """
     pairs, sizes = pairs_with_reverses(counts), counts * (counts - 1)
-    images, turns = ragged.owners(sizes), ragged.slots(sizes)
+    images, turns = ragged.owners(sizes), ragged.positions(sizes)
     bounds = scores[pairs[:, 0]] * scores[pairs[:, 1]]
     order = np.lexsort((-bounds, images))
     pairs, bounds = pairs[order], bounds[order]

@@ -36,77 +36,79 @@ PLAIN = Plain()
 
 def evaluate(
     model: RelationModel,
-    views: BatchSource,
+    source: BatchSource,
     truth: Scenes,
     zero_shot: np.ndarray,
     settings: EvaluationConfig,
     hardware: Hardware,
     rule: Rule = PLAIN,
-    stored: Path | None = None,
-    written: Path | None = None,
+    logits_folder: Path | None = None,
+    predictions_file: Path | None = None,
     trained_on: np.ndarray | None = None,
 ) -> Summary:
     """Score a model on a split.
 
     In SGCls the scores include `object_accuracy`, the share of usable boxes that get their true label.
-    `stored` is as in `predict`, and `written` a file for the predictions and the triplets that it was `trained_on`.
+    `logits_folder` is as in `predict`. `predictions_file` also gets the triplets that the model was `trained_on`.
     """
     evaluator = Evaluator(
-        truth, model.num_predicates, zero_shot, open_images=settings.open_images, detected=views.mode == "sgdet"
+        truth, model.num_predicates, zero_shot, open_images=settings.open_images, detected=source.mode == "sgdet"
     )
     correct, started, nms = 0, time.monotonic(), settings.relation_nms
     advice = memory_for("evaluating", "evaluation.batch_size, vision.max_detections or model.pair")
-    with advice, hardware.worker_group.writing(written) if written else nullcontext() as file:
+    with advice, hardware.worker_group.writing(predictions_file) if predictions_file else nullcontext() as file:
         writes_first = hardware.worker_group.is_rank_zero
         if file and writes_first:
-            file.writelines(map(empty_line, truth.names[views.counts == 0]))
-        for found in predict(model, views, hardware, settings.batch_size, every_pair=nms, rule=rule, stored=stored):
+            file.writelines(map(empty_line, truth.names[source.counts == 0]))
+        for found in predict(
+            model, source, hardware, settings.batch_size, every_pair=nms, rule=rule, logits_folder=logits_folder
+        ):
             predictions = suppressed(found) if nms else found
             evaluator.add(predictions)
             if file:
                 file.writelines(lines(predictions, truth.names, trained_on if writes_first else None))
                 trained_on = None
-            if views.mode == "sgcls":
-                correct += int((predictions.labels == views.scenes.take(predictions.images).labels).sum())
+            if source.mode == "sgcls":
+                correct += int((predictions.labels == source.scenes.take(predictions.images).labels).sum())
     evaluator.merge(hardware.worker_group.all_gather_objects(evaluator.tallies))
     summary = evaluator.summary()
-    if views.mode == "sgcls":
+    if source.mode == "sgcls":
         summary.scores["object_accuracy"] = (
-            100 * sum(hardware.worker_group.all_gather_objects(correct)) / len(views.scenes.labels)
+            100 * sum(hardware.worker_group.all_gather_objects(correct)) / len(source.scenes.labels)
         )
     return summary._replace(seconds=time.monotonic() - started)
 
 
 def predict(
     model: RelationModel,
-    views: BatchSource,
+    source: BatchSource,
     hardware: Hardware,
     batch_size: int | None = None,
     *,
     every_pair: bool = False,
     rule: Rule = PLAIN,
-    stored: Path | None = None,
+    logits_folder: Path | None = None,
 ) -> Iterator[Predictions]:
     """For each image that has an object, the pairs that can reach its best triplets, or `every_pair`.
 
     Images of like size share a batch, which saves padding. Several workers take the batches in turn.
-    In the folder `stored`, all logits are kept, so that the model runs once for any number of rules.
+    In `logits_folder`, all logits are kept, so that the model runs once for any number of rules.
     """
     model.eval()
-    by_size = np.argsort(views.counts, kind="stable")
-    by_size = by_size[views.counts[by_size] > 0]
-    most = batch_size or (LIVE_BATCH_SIZE if views.live_extractor else len(by_size))
-    runs = ragged.chunks(batch_cost(views.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE)
+    by_size = np.argsort(source.counts, kind="stable")
+    by_size = by_size[source.counts[by_size] > 0]
+    most = batch_size or (LIVE_BATCH_SIZE if source.live_extractor else len(by_size))
+    runs = ragged.chunks(batch_cost(source.counts[by_size] ** 2, model.num_predicates), PROBABILITIES_AT_ONCE)
     batches = [by_size[run[start : start + most]] for run in runs for start in range(0, len(run), most)]
     batches = batches[hardware.worker_group.rank :: hardware.worker_group.size]
-    loaded = Prefetcher(lambda number: views.batch(batches[number]), len(batches), hardware.loaders)
+    loaded = Prefetcher(lambda number: source.batch(batches[number]), len(batches), hardware.loaders)
     for number, images in enumerate(batches):
-        if stored is None:
-            yield _predict_batch(model, views, images, *loaded[number], hardware, rule, every_pair)
+        if logits_folder is None:
+            yield _predict_batch(model, source, images, *loaded[number], hardware, rule, every_pair)
             continue
-        file = stored / f"{digest(images.tolist())}.safetensors"
+        file = logits_folder / f"{digest(images.tolist())}.safetensors"
         if not (file.exists() and is_whole(file)):
-            raw = _predict_batch(model, views, images, *loaded[number], hardware, _Undecided(), every_pair)
+            raw = _predict_batch(model, source, images, *loaded[number], hardware, _Undecided(), every_pair)
             save_tensors(file, {name: torch.from_numpy(column) for name, column in vars(raw).items()}, {})
         raw = Predictions(**{name: column.numpy() for name, column in load_tensors(file)[0].items()})
         yield replace(raw, probabilities=_decided(raw, rule, hardware.device))
@@ -126,7 +128,7 @@ def _decided(raw: Predictions, rule: Rule, device: torch.device) -> np.ndarray:
 @torch.no_grad()
 def _predict_batch(
     model: RelationModel,
-    views: BatchSource,
+    source: BatchSource,
     images: np.ndarray,
     batch: Batch,
     framed: Scenes,
@@ -135,7 +137,7 @@ def _predict_batch(
     every_pair: bool,
 ) -> Predictions:
     with hardware.arithmetic():
-        seen = views.on_device(batch, hardware.device)
+        seen = source.on_device(batch, hardware.device)
         with hardware.autocast():
             encoded = model.encode(seen)
     logits, objects = encoded.context.object_logits, torch.arange(len(batch.boxes))
@@ -165,9 +167,9 @@ def _predict_batch(
     else:
         pairs, probabilities = top_candidate_pairs(batch.counts, scores, probabilities_of, rule.ceiling)
     if batch.class_boxes is None:
-        boxes = views.scenes.take(images).boxes
+        boxes = source.scenes.take(images).boxes
     else:
-        back = np.tile(views.scenes.sizes[images] / framed.sizes, 2)[ragged.owners(batch.counts)]
+        back = np.tile(source.scenes.sizes[images] / framed.sizes, 2)[ragged.owners(batch.counts)]
         boxes = batch.class_boxes[objects, labels].numpy() * back
     return Predictions(images, batch.counts, boxes, labels.numpy(), scores, pairs, probabilities)
 

@@ -129,7 +129,7 @@ class SavedModel:
 
     def on_device(self, config: TrialConfig, device: torch.device) -> tuple[RelationModel, Rule]:
         with memory_for("loading the model", "model.hidden or model.pair"):
-            return self.model(config).to(device), self.rule(config).to(device)
+            return self.model(config).to(device), self.rule(config).to(device).eval()
 
     def code(self, settings: Mapping[str, Any], *, trust: bool) -> dict[str, Code]:
         """The code of the users' parts that these settings name.

@@ -10,7 +10,7 @@ from sgg.models.head import Head, PairOutput
 from sgg.models.linear import Classifier
 
 
-class PairHead(Head):
+class ReferenceHead(Head):
     """The reference's head. VCTree's is rectified, and the Transformer's has a direct path to the logits.
 
     A linear layer on [subject, object] is the sum of a subject's term and an object's term. So `prepare` runs once

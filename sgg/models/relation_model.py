@@ -44,6 +44,8 @@ class RelationModel(nn.Module):
     def encode(self, batch: Batch) -> Encoded:
         visual = self.features.objects(batch)
         context = self.backbone(batch, visual)
+        if (context.object_logits is None) != (batch.labels is not None):
+            raise InputError("A backbone must give object_logits where batch.labels is None, and only there.")
         return Encoded(batch, context, self.head.prepare(context.edges), self.features.prepare(visual))
 
     def forward(self, encoded: Encoded, pairs: Tensor) -> Tensor:
@@ -60,9 +62,11 @@ class RelationModel(nn.Module):
         if context.object_logits is not None and batch.targets is not None:
             losses["objects"] = cross_entropy(context.object_logits.float(), batch.targets, reduction="none")
         own = *self.backbone.losses(context, batch, related).items(), *self.head.losses(output, targets).items()
-        for name, values in own:
+        for name, values in sorted(own, key=lambda term: term[0]):  # in one order on all workers
             if name in losses:
                 raise InputError(f"The model has two loss terms called '{name}'. Rename one.")
+            if not isinstance(values, Tensor):
+                raise InputError(f"The loss term '{name}' must be a tensor, which may be empty.")
             losses[name] = values.float().flatten()
         return logits, losses
 

@@ -13,7 +13,7 @@ def owners(counts: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(counts)), counts)
 
 
-def slots(counts: np.ndarray) -> np.ndarray:
+def positions(counts: np.ndarray) -> np.ndarray:
     """The position of each row within its group."""
     return np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
 
@@ -21,14 +21,14 @@ def slots(counts: np.ndarray) -> np.ndarray:
 def select(offsets: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows of some groups, and the offsets of those groups within that selection."""
     counts = offsets[groups + 1] - offsets[groups]
-    return np.repeat(offsets[groups], counts) + slots(counts), offsets_of(counts)
+    return np.repeat(offsets[groups], counts) + positions(counts), offsets_of(counts)
 
 
 def ordered_pairs(counts: np.ndarray) -> np.ndarray:
     """[M, 2]: every two different rows of one group, sorted by the first and then by the second."""
     partners = np.repeat(counts - 1, counts)
     first = owners(partners)
-    second = np.repeat(offsets_of(counts)[:-1], counts)[first] + slots(partners)
+    second = np.repeat(offsets_of(counts)[:-1], counts)[first] + positions(partners)
     return np.stack([first, second + (second >= first)], axis=1)
 
 

@@ -1,5 +1,6 @@
 """One model in training. It takes a step on each batch that it is given, and reads neither data nor files."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -51,14 +52,14 @@ class Learner:
     def __init__(self, config: TrialConfig, data: TrialData, hardware: Hardware) -> None:
         self.config, self.hardware = config, hardware
         with memory_for("building the model", "model.hidden or model.pair"):
-            self.model = build_model(config, data.counts, data.word_vectors).to(hardware.device)
+            self.model = build_model(config, data.statistics, data.word_vectors).to(hardware.device)
             self._forward = hardware.worker_group.parallel(_ForwardPass(self.model), may_skip=bool(config.code))
-            self.objective = build_objective(config, data.counts.summary(data.word_vectors)).to(hardware.device)
+            self.objective = build_objective(config, data.statistics.summary(data.word_vectors)).to(hardware.device)
             self.optimizer = build_optimizer(self.model, config.train)
         self._parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self._scaler = hardware.scaler()
-        self._unread_losses: list[Tensor] = []  # one row of terms for each step, on the device
-        self._term_names: list[str] = []
+        self._unread_losses: list[Tensor] = []  # each step's terms, on the device
+        self._unread_terms: list[tuple[int, str]] = []  # the step and name of each of those
         self.state = TrainState()
         self.best: dict[str, Tensor] = {}  # the chosen weights
         self.pruned = False
@@ -86,14 +87,15 @@ class Learner:
         self._scaler.step(self.optimizer)
         self._scaler.update()
         self._unread_losses.append(values.detach())
-        self._term_names, self.state.step = list(terms), batch.step
+        self._unread_terms += [(batch.step, name) for name in terms]
+        self.state.step = batch.step
 
     def losses(self, batch: TrainBatch) -> dict[str, Tensor]:
         """The terms of a step's loss, over the batches of all workers."""
         workers, (pairs, targets, draws, related) = self.hardware.worker_group, batch.sample
         _seed_dropout(self.config.seed, batch.step, workers.rank, self.hardware.device)
         with self.hardware.autocast():
-            logits, of_model = self._forward(batch.images, pairs, targets, related)
+            logits, of_model = self._forward(batch.inputs, pairs, targets, related)
         _require_new_names(of_model, TAKEN_NAMES, "The model")
         rows = {"logits": logits, **of_model, "targets": targets, "draws": draws}
         rows = workers.all_gather_rows({name: column[:0] if batch.idle else column for name, column in rows.items()})
@@ -109,12 +111,18 @@ class Learner:
 
     def read_losses(self) -> dict[str, float]:
         """The mean losses since the last call, with the rate, for the log. One that is not finite is a divergence."""
-        losses, self._unread_losses = torch.stack(self._unread_losses).cpu().numpy(), []
-        for row, term in np.argwhere(~np.isfinite(losses))[:1]:
-            step = self.state.step - len(losses) + 1 + row
-            self.divergence = f"The loss term '{self._term_names[term]}' is {losses[row, term]} at step {step}."
-            return {}
-        means = dict(zip(self._term_names, losses.mean(axis=0, dtype=float).tolist(), strict=True))
+        steps, terms, values = (
+            len(self._unread_losses),
+            self._unread_terms,
+            torch.cat(self._unread_losses).cpu().numpy(),
+        )
+        self._unread_losses, self._unread_terms = [], []
+        means: dict[str, float] = defaultdict(float)
+        for (step, name), value in zip(terms, values.tolist(), strict=True):
+            if not np.isfinite(value):
+                self.divergence = f"The loss term '{name}' is {value} at step {step}."
+                return {}
+            means[name] += value / steps
         rate = self.optimizer.param_groups[0]["lr"]
         return {"loss": sum(means.values()), **means, "lr": rate, **self.objective.curves(self.state.step)}
 

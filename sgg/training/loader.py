@@ -20,7 +20,7 @@ class TrainBatch(NamedTuple):
     """A worker's part of a step."""
 
     step: int
-    images: Batch
+    inputs: Batch
     sample: list[Tensor]  # the fields of a `Sample`
     idle: bool  # this worker has no image, and computes on another's, since the others wait for its gradients
 
@@ -40,7 +40,7 @@ class TrainLoader:
         batch, device = self._on_host[step], self._hardware.device
         sample = [each.to(device, non_blocking=True) for each in batch.sample]
         with self._hardware.arithmetic():
-            return batch._replace(images=self._source.on_device(batch.images, device), sample=sample)
+            return batch._replace(inputs=self._source.on_device(batch.inputs, device), sample=sample)
 
     def _load(self, step: int) -> TrainBatch:
         config, settings, staged = self._config, self._config.train, self._hardware.staged

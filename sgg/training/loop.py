@@ -17,6 +17,7 @@ from sgg.runtime.memory import memory_for
 from sgg.training.checkpoints import CheckpointWriter, latest_checkpoint
 from sgg.training.learner import Learner
 from sgg.training.loader import TrainLoader
+from sgg.training.model_checks import check_own_model
 from sgg.trial.batch_sources import fitted_probe, open_batch_source
 from sgg.trial.data import TrialData
 from sgg.trial.outputs import MetricLog, TrialFiles
@@ -35,6 +36,7 @@ class Trainer:
         self.validation = open_batch_source(config, "val", out, hardware.device, self.probe)
         self.loader = TrainLoader(config, training, hardware)
         self.learner = Learner(config, data, hardware)
+        self._is_checked = False
 
     def resume(self, files: TrialFiles) -> None:
         """Go back to the checkpoint, or to the start if there is none."""
@@ -85,6 +87,9 @@ class Trainer:
         settings = self.config.of_run().evaluation.model_copy(update={"open_images": open_images})
         truth = self.data.dataset.val, self.data.zero_shot["val"]
         self.hardware.worker_group.broadcast_buffers(model)
+        if not self._is_checked:
+            check_own_model(model, self.config, self.data, self.validation, self.hardware.device)
+            self._is_checked = True
         summary = evaluate(model, self.validation, *truth, settings, self.hardware)
         scores = {name: score for name, score in summary.scores.items() if score is not None}
         self.learner.note_validation(scores)

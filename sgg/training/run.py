@@ -90,7 +90,10 @@ def _train(
 
 
 def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
-    settings = {"config": config.model_dump(mode="json"), "used": config.used() | config.deciding()}
+    settings = {
+        "config": config.model_dump(mode="json"),
+        "used": config.training_settings() | config.decision_settings(),
+    }
     identity = {"core_version": CORE_VERSION, **trial.inputs}
     if trial.rule_inputs and config.decision != "plain":
         identity["decision_files"] = trial.rule_inputs
@@ -107,7 +110,12 @@ def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
     }
     if state.timed_steps:
         training["train_seconds_per_image"] = state.step_seconds / state.timed_steps / config.train.batch_size
-    notes = {"training": training, "used": config.used(), "classes": dataset.classes, "predicates": dataset.predicates}
+    notes = {
+        "training": training,
+        "used": config.training_settings(),
+        "classes": dataset.classes,
+        "predicates": dataset.predicates,
+    }
     probe = trainer.probe._asdict() if trainer.probe else {}
     save_tensors(files.weights, trainer.learner.best | prefixed("probe", probe), notes)
 
@@ -119,7 +127,8 @@ def _score(
     trial.check_unchanged()
     hardware.worker_group.on_rank_zero(partial(_save_counts, data, files))
     trained = SavedModel.of_folder(files.folder)
-    trying = trained_before and bool(config.deciding()) and not config.evaluation.test  # a point of a rule's search
+    # The points of a rule's search share stored logits.
+    trying = trained_before and bool(config.decision_settings()) and not config.evaluation.test
     written = {"test": files.predictions} if config.predictions else {}
     summaries = trained.score(
         config, config.scored_splits, hardware, logits=files.logits if trying else None, written=written
@@ -134,8 +143,8 @@ def _score(
         ranks |= {f"{split}/{name}": torch.from_numpy(column) for name, column in (truth | summary.ranks).items()}
     save_tensors(files.ranks, ranks, {})
     listed = config.scored_splits.get("test")
-    if config.deciding() or listed or config.evaluation.open_images:
-        _save_own_model(trial, files)
+    if config.decision_settings() or listed or config.evaluation.open_images:
+        _save_trial_model(trial, files)
     result = {
         "key": trial.key,
         "run_key": trial.run_key,
@@ -163,18 +172,18 @@ def _score(
 
 def _save_counts(data: TrialData, files: TrialFiles) -> None:
     if not files.statistics.exists():
-        counts = vars(data.counts.summary(data.word_vectors))
+        counts = vars(data.statistics.summary(data.word_vectors))
         tensors = {name: torch.from_numpy(column) for name, column in counts.items() if column is not None}
         save_tensors(files.statistics, tensors, {"classes": data.dataset.classes})
 
 
-def _save_own_model(trial: Trial, files: TrialFiles) -> None:
+def _save_trial_model(trial: Trial, files: TrialFiles) -> None:
     """Save the model of a trial that decides or scores in its own way. Once one is tested, its folder stands alone."""
     folder = files.result.parent
     _write_config(folder / CONFIG, trial, trial.config.of_trial())
     if not trial.config.evaluation.test:
         return
-    if trial.config.deciding():  # so any search of that rule is over
+    if trial.config.decision_settings():  # so any search of that rule is over
         shutil.rmtree(files.logits, ignore_errors=True)
     for shared in (files.weights, files.statistics):
         link(shared, folder / shared.name)

@@ -25,7 +25,7 @@ from sgg.models.features.cached import CachedFeatures
 from sgg.models.features.geometry import GeometryFeatures
 from sgg.models.features.live import LiveFeatures
 from sgg.models.head import Head
-from sgg.models.pair_head import PairHead
+from sgg.models.pair_head import ReferenceHead
 from sgg.models.relation_model import RelationModel
 from sgg.trial.data import TrialData
 from sgg.trial.plugin_contracts import CheckedRule, own_part
@@ -75,9 +75,9 @@ def build_backbone(config: TrialConfig, counts: TrainStatistics, embedding: Tens
     return own_part(config, "backbone", Backbone, *shared, classifies=classifies)
 
 
-def build_head(config: TrialConfig, counts: TrainStatistics, pair_width: int) -> PairHead:
+def build_head(config: TrialConfig, counts: TrainStatistics, pair_width: int) -> ReferenceHead:
     shape = config.model.hidden, pair_width, counts.num_predicates
-    return PairHead(*shape, rectified=config.backbone == "vctree", direct=config.backbone == "transformer")
+    return ReferenceHead(*shape, rectified=config.backbone == "vctree", direct=config.backbone == "transformer")
 
 
 def build_objective(config: TrialConfig, counts: Counts) -> Objective:
@@ -111,9 +111,9 @@ def check_own_parts(config: TrialConfig) -> None:
     """Make a user's parts once, and try their rule, which would otherwise fail only after all the training."""
     if not config.code:
         return
-    inputs = TrialData.load(config)
-    counts = inputs.counts.summary(inputs.word_vectors)
-    build_model(config, inputs.counts, inputs.word_vectors)
+    data = TrialData.load(config)
+    counts = data.statistics.summary(data.word_vectors)
+    build_model(config, data.statistics, data.word_vectors)
     build_objective(config, counts)
     rule = build_rule(config, counts)
     try:

@@ -17,7 +17,7 @@ from sgg.trial.inputs import usual_zero_shot_file, word_vectors_file
 @dataclass(frozen=True)
 class TrialData:
     dataset: Dataset
-    counts: TrainStatistics
+    statistics: TrainStatistics
     word_vectors: np.ndarray | None
     zero_shot: dict[str, np.ndarray]  # for each split that the trial scores
 
@@ -32,10 +32,10 @@ class TrialData:
         if config.decision == "bayes":
             require_table(*sizes, *BAYES_TABLE)
         zero_shot = zero_shot_masks(config)
-        counts = TrainStatistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
-        inputs = cls(dataset, counts, _word_vectors(config, dataset), zero_shot)
-        inputs.require(config.select_by, "train.select_by")
-        return inputs
+        statistics = TrainStatistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
+        data = cls(dataset, statistics, _word_vectors(config, dataset), zero_shot)
+        data.require(config.select_by, "train.select_by")
+        return data
 
     def notices(self) -> list[str]:
         if self.word_vectors is None:

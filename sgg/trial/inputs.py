@@ -15,9 +15,8 @@ USUAL_ZERO_SHOT = "zeroshot_triplet.pytorch"  # the field's list for VG150
 
 def input_files(config: TrialConfig, *, images: bool = False) -> list[Path]:
     """The files that a trial reads. Images are left out, but `images` adds the first of each split."""
-    vectors = (
-        None if str(config.word_vectors) in DOWNLOADS else word_vectors_file(config)
-    )  # each machine fetches its own
+    # Each machine fetches its own copy of word vectors that are named.
+    vectors = None if str(config.word_vectors) in DOWNLOADS else word_vectors_file(config)
     files = [*config.source.files().values(), *filter(None, [vectors]), *zero_shot_files(config)]
     files += config.own_files(*PLUGGABLE)
     if config.features != "none":
@@ -46,12 +45,12 @@ def check_images(config: TrialConfig) -> list[str]:
 
 
 def word_vectors_file(config: TrialConfig) -> Path | None:
-    return locate(config.word_vectors) if config.word_vectors else config.source.own(OWN_VECTORS)
+    return locate(config.word_vectors) if config.word_vectors else config.source.optional_file(OWN_VECTORS)
 
 
 def usual_zero_shot_file(config: TrialConfig) -> Path | None:
     """A list in the dataset's folder, which is scored beside the derived set."""
-    return config.source.own(USUAL_ZERO_SHOT)
+    return config.source.optional_file(USUAL_ZERO_SHOT)
 
 
 def vision_of(config: TrialConfig) -> VisionConfig:
@@ -59,7 +58,7 @@ def vision_of(config: TrialConfig) -> VisionConfig:
     vision = config.vision
     if config.mode != "sgdet" or vision.detector or vision.detections or vision.hf_detector:
         return vision
-    if own := config.source.own(OWN_DETECTIONS):
+    if own := config.source.optional_file(OWN_DETECTIONS):
         return vision.model_copy(update={"detections": own})
     raise InputError("Mode sgdet with vision.backbone needs boxes. Set vision.detections or vision.hf_detector.")
 

@@ -52,12 +52,14 @@ class Trial:
     @cached_property
     def run_key(self) -> str:
         """Names the training run: all that decides the weights. Trials that share it train once."""
-        return digest([CORE_VERSION, self.config.used(), self.inputs, self.rerun])
+        return digest([CORE_VERSION, self.config.training_settings(), self.inputs, self.rerun])
 
     @cached_property
     def key(self) -> str:
         """Names the result: the run, its decision rule, and how it is evaluated."""
-        evaluation = self.config.evaluation.model_dump(include={"test", "open_images"}) | self.config.deciding()
+        evaluation = (
+            self.config.evaluation.model_dump(include={"test", "open_images"}) | self.config.decision_settings()
+        )
         evaluation |= {"predictions": True} if self.config.predictions else {}
         listed = bool(self.config.scored_splits.get("test"))
         return digest([self.run_key, evaluation, listed, self.test_inputs, self.rule_inputs])

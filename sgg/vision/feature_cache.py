@@ -136,7 +136,7 @@ class CacheReader:
         self.columns = set(self._files[0].keys()) - {"offsets"}
         self.counts = np.concatenate([np.diff(each) for each in self._offsets]).reshape(-1, views.views_per_image)
         sizes = np.array([len(each) - 1 for each in self._offsets])
-        self._places = np.stack([ragged.owners(sizes), ragged.slots(sizes)], axis=1).reshape(*self.counts.shape, 2)
+        self._places = np.stack([ragged.owners(sizes), ragged.positions(sizes)], axis=1).reshape(*self.counts.shape, 2)
 
     def read(self, images: np.ndarray, flipped: np.ndarray | bool = False) -> dict[str, np.ndarray]:
         """Each column, joined over some views that have at least one box."""

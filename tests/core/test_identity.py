@@ -62,7 +62,7 @@ def test_every_setting_that_is_used_is_in_the_key():
     settings = {
         key for key in config.dotted_keys() if not key.startswith(elsewhere) and "_options" not in key
     }  # the next test has those
-    assert set(config.used()) == settings - ignored - {"code"}
+    assert set(config.training_settings()) == settings - ignored - {"code"}
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class Case:
             if isinstance(module, decoders.TreeDecoder):  # so that it passes on its best label
                 monkeypatch.setattr(module.eval(), "train", lambda mode=True, module=module: module)
         config = tiny_config(mode=mode, features="live", vision__detector="", **settings(backbone, run))
-        inputs = SimpleNamespace(counts=TrainStatistics(truth, 12, 8), word_vectors=None)
+        inputs = SimpleNamespace(statistics=TrainStatistics(truth, 12, 8), word_vectors=None)
         self.trainer = loop.Trainer(config, inputs, Hardware(torch.device(device)), None)
         self.train_batch = loader.TrainLoader(config, views, Hardware(torch.device("cpu")))[1]
 

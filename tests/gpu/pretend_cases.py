@@ -92,7 +92,7 @@ def test_a_gpu_that_a_neighbour_has_filled(config, tmp_path, error, features, ac
 
 
 def test_a_card_that_is_too_old_is_refused_with_torchs_reason(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "Mirroring", Mock())
+    monkeypatch.setattr(driver, "WriterProcess", Mock())
     model = run(config(), tmp_path)[1].model
     pretend_cuda.fail(reason := "CUDA error: no kernel image is available for execution on the device")
     for attempt in (lambda: sgg.Model(model), lambda: sgg.train("toy:20", tmp_path, settings=TINY)):

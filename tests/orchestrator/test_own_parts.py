@@ -6,10 +6,12 @@ import pytest
 
 from orchestrator.planning.plan import Plan
 from orchestrator.planning.spec import load_spec
+from sgg import Model
 from sgg.training.run import run_trial
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import MetricLog
 from tests.commands import run_here, sgg, sgg_json
+from tests.core.test_prediction import first_test_image
 from tests.helpers import TINY, example, examples, write_experiment
 
 SCALED = """
@@ -98,6 +100,7 @@ def test_the_whole_model_of_the_manual_trains_in_every_mode(tmp_path):
         assert last["train/cross_entropy"] < first["train/cross_entropy"]
         assert ("train/objects" in last) == (row["mode"] != "predcls")
         assert sgg_json("evaluate", row["model"], "toy:60") == row["test"]
+        assert Model(row["model"]).predict(*first_test_image("toy:60"))["relations"]
     assert "prototypes  baseline" in sgg("report", tmp_path / "out").stdout
 
 
@@ -112,3 +115,58 @@ def test_the_whole_model_of_the_manual_trains_in_every_mode(tmp_path):
 def test_a_head_that_breaks_its_contract_fails_with_the_cause(tmp_path, old, new, message):
     path = own(tmp_path, examples("extending.md", "python")[1].replace(old, new), head="my_parts:Prototypes")
     assert message in run_here(path, tmp_path / "out")["own", 0]["error"]
+
+
+CENTRED = """
+import sgg, torch
+
+class Centred(sgg.Head):
+    def __init__(self, counts, hidden, pair_width):
+        super().__init__(len(counts.predicates))
+        self.classify, self.steps = torch.nn.Linear(pair_width, self.num_logits), 0
+        self.register_buffer("mean", torch.zeros(pair_width))
+
+    def forward(self, contexts, pairs, features):
+        if self.training:
+            self.mean.lerp_(features.detach().mean(0), 0.5)
+        return sgg.PairOutput(self.classify(features - self.mean) + 0 * contexts.sum())
+
+    def losses(self, output, targets):
+        self.steps += 1
+        terms = [("small", torch.tensor(1.0)), ("large", torch.tensor(100.0)), ("empty", torch.zeros(0))]
+        return dict(terms[:: (-1) ** self.steps] + [("odd", torch.tensor(8.0))] * (self.steps % 2))
+"""
+
+
+def test_a_heads_losses_are_logged_by_name_and_its_running_mean_is_kept(tmp_path):
+    row = run_here(own(tmp_path, CENTRED, head="my_parts:Centred"), tmp_path / "out")["own", 0]
+    log = [entry["metrics"] for entry in MetricLog(Path(row["model"], "metrics.jsonl")).read()]
+    assert [log[0][f"train/{name}"] for name in ("small", "large", "empty", "odd")] == [1, 100, 0, 4]
+    assert row["val"]["F@100"] == max(metrics.get("val/F@100", 0) for metrics in log)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("if self.training", "if True", "changes head.mean while it is evaluated"),
+        ("torch.zeros(pair_width))", "torch.zeros(pair_width), persistent=False)", "once it is saved and loaded"),
+        ("features - self.mean", "features - features.mean(0)", "depend on the other pairs"),
+        ("torch.tensor(1.0)", "1.0", "'small' must be a tensor"),
+    ],
+)
+def test_a_head_whose_scores_would_be_wrong_fails_with_the_cause(tmp_path, old, new, message):
+    path = own(tmp_path, CENTRED.replace(old, new), head="my_parts:Centred")
+    assert message in run_here(path, tmp_path / "out")["own", 0]["error"]
+
+
+def test_a_backbone_may_not_replace_the_labels_that_predcls_gives(tmp_path):
+    source = example("extending.md", "python").replace(".relu(), batch.labels)", ".relu(), batch.labels, visual)")
+    rows = run_here(own(tmp_path, source, backbone="my_parts:NoContext"), tmp_path / "out")
+    assert "object_logits where batch.labels is None" in rows["own", 0]["error"]
+
+
+def test_a_rule_is_not_in_training_mode(tmp_path):
+    source = "import sgg\nclass Same(sgg.Rule):\n"
+    source += "    def forward(self, logits, classes): return (-logits if self.training else logits).softmax(1)\n"
+    rows = run_here(own(tmp_path, source, decision="my_parts:Same"), tmp_path / "out")
+    assert rows["own", 0]["test"] == rows["baseline", 0]["test"]

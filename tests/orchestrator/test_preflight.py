@@ -36,7 +36,7 @@ def test_a_plan_finds_the_file_that_a_run_would_refuse(tmp_path, damaged, word_v
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")
 def test_a_gpu_that_is_asked_for_and_absent_is_refused_with_torchs_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "Mirroring", Mock())
+    monkeypatch.setattr(driver, "WriterProcess", Mock())
     refused = sgg("trial", write_experiment(tmp_path, resources={"gpus": 1}), "--out", tmp_path / "out")
     assert refused.exit_code == 2
     assert gpu_fault() in refused.stderr

@@ -29,14 +29,14 @@ def finished(tmp_path_factory):
         folder, matrix=matrix, methods={"[red]wild": {"train.lr": 1e30}}, search={"s": eicr_search()}
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(driver, "Mirroring", lambda *_: Mock())
+        patch.setattr(driver, "WriterProcess", lambda *_: Mock())
         assert driver.run_in_process(Plan(load_spec(path)), folder / "out").failed
     return path
 
 
 @pytest.fixture
 def out(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "Mirroring", lambda *_: Mock())
+    monkeypatch.setattr(driver, "WriterProcess", lambda *_: Mock())
     return shutil.copytree(finished.parent / "out", tmp_path / "out")
 
 

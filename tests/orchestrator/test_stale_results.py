@@ -39,10 +39,12 @@ class Constant(sgg.Objective):
 
 @pytest.fixture(autouse=True)
 def without_ray_or_mlflow(monkeypatch):
-    monkeypatch.setattr(driver, "Mirroring", Mock())
+    monkeypatch.setattr(driver, "WriterProcess", Mock())
     monkeypatch.setattr(driver, "connect", lambda *_, **__: nullcontext())
     monkeypatch.setitem(
-        sys.modules, "orchestrator.cluster.executor", Mock(OnRay=lambda scheduler, _: driver.InProcess(scheduler))
+        sys.modules,
+        "orchestrator.cluster.executor",
+        Mock(RayExecutor=lambda scheduler, _: driver.InProcessExecutor(scheduler)),
     )
 
 

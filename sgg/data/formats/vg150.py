@@ -106,7 +106,7 @@ def _read(path: Path, image_list: Path) -> tuple[Scenes, np.ndarray]:
         counts = np.where((first < 0) | (spans["box"][0] < 0), 0, last - first + 1).astype(np.int64)
         if counts.min(initial=0) < 0 or last.max(initial=-1) >= total:
             raise InputError(f"{path}: img_to_first_{kind} and img_to_last_{kind} point outside the file.")
-        return np.repeat(first, counts) + ragged.slots(counts), counts
+        return np.repeat(first, counts) + ragged.positions(counts), counts
 
     boxes, box_counts = rows("box", min(len(centred), len(labels)))
     relations, relation_counts = rows("rel", min(len(ends), len(predicates)))

@@ -59,7 +59,7 @@ class SequenceEncoder(nn.Module):
 def stepped(lstm: nn.LSTM, packed: Parts, active: list[int]) -> Tensor:
     """What a two-way LSTM gives. torch's CPU kernels copy its weights at each call, and differentiate frozen inputs."""
     sizes = np.array(active)
-    position, image = ragged.owners(sizes), ragged.slots(sizes)
+    position, image = ragged.owners(sizes), ragged.positions(sizes)
     mirror = torch.from_numpy(ragged.offsets_of(sizes)[np.bincount(image)[image] - 1 - position] + image)
     halves = []
     for suffix, order in (("_l0", torch.arange(len(mirror))), ("_l0_reverse", mirror)):
@@ -79,6 +79,6 @@ def _packed_order(batch: Batch) -> tuple[Tensor, Tensor]:
     centres = batch.pad(batch.boxes[:, 0] + batch.boxes[:, 2]).masked_fill(~batch.present, -torch.inf)
     firsts = torch.from_numpy(ragged.offsets_of(batch.counts)[:-1, None]).to(centres.device)
     right_to_left = batch.unpad(centres.argsort(dim=1, descending=True, stable=True) + firsts)
-    position = ragged.slots(batch.counts)
+    position = ragged.positions(batch.counts)
     packing = np.lexsort((-np.repeat(batch.counts, batch.counts), position))
     return right_to_left[torch.from_numpy(packing)], torch.from_numpy(np.bincount(position))

@@ -74,6 +74,6 @@ class Levels:
     def of(cls, trees: BinaryTrees, device: torch.device) -> Levels:
         order, sizes = np.argsort(trees.depth, kind="stable"), np.bincount(trees.depth)
         inverse = np.argsort(order)
-        parents = np.where(trees.parent < 0, 0, ragged.slots(sizes)[inverse[trees.parent]])[order]
+        parents = np.where(trees.parent < 0, 0, ragged.positions(sizes)[inverse[trees.parent]])[order]
         table = torch.from_numpy(np.stack([order, inverse, parents, 2 * parents + trees.is_right[order]])).to(device)
         return cls(table[0], table[1], sizes.tolist(), table[2].split(sizes.tolist()), table[3].split(sizes.tolist()))
