@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from sgg.config.presets import on_recipe
+from sgg.config.recipes import on_recipe
 from sgg.config.trial import TrialConfig
 from sgg.trial.data import TrialData
 from sgg.utils.dotted_keys import nest
@@ -44,11 +44,11 @@ def test(config: TrialConfig) -> float:
     from sgg.inference.predict import evaluate
     from sgg.runtime.device import Hardware, cpu_threads
     from sgg.trial.batch_sources import open_batch_source
-    from sgg.trial.build import build_model
+    from sgg.trial.build import initial_model
 
     inputs, hardware = TrialData.load(config), Hardware.choose(False, "float32")
     model, views = (
-        build_model(config, inputs.statistics, None),
+        initial_model(config, inputs),
         open_batch_source(config, "test", Path(), hardware.device, None),
     )
     started = time.perf_counter()

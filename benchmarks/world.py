@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from sgg.config.presets import on_recipe
+from sgg.config.recipes import on_recipe
 from sgg.config.trial import TrialConfig
 from sgg.data.formats import coco
 from sgg.data.scenes import BACKGROUND, Scene, Scenes

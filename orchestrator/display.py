@@ -13,7 +13,6 @@ from rich.text import Text
 from orchestrator.report.listing import latest
 from orchestrator.scheduling.jobs import Job, Outcome
 from orchestrator.scheduling.scheduler import Scheduler
-from sgg.io.files import read_record
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import TrialFiles
 
@@ -21,7 +20,7 @@ MOST_SHOWN = 8
 
 
 class ProgressDisplay:
-    """Hand ended jobs back through `finish`. It writes to standard error."""
+    """It only reads the scheduler, and writes to standard error."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler, self._ended, self._started = scheduler, 0, time.monotonic()
@@ -36,11 +35,11 @@ class ProgressDisplay:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._live.stop()
 
-    def finish(self, job: Job, outcome: Outcome) -> None:
-        if outcome.kind == "lost" and self.scheduler.retry(job):
+    def show_end(self, job: Job, outcome: Outcome, fate: str) -> None:
+        """`fate` is what `Scheduler.finish` said."""
+        if fate == "retried":
             self.note(f"{job.label}: lost its process, and starts again. {outcome.error}")
             return
-        self.scheduler.finish(job, outcome)
         self._ended += 1
         for notice in outcome.notices:
             self.note(f"{job.label}: {notice}")
@@ -51,7 +50,7 @@ class ProgressDisplay:
         elif not isinstance(job.task, Trial):
             ending = Text("done")
         else:
-            scores = read_record(job.result)["val"]
+            scores = TrialFiles(self.scheduler.out, job.claim, job.task.key).read_result()["val"]
             ending = Text("val " + ", ".join(f"{name} {scores[name]:.1f}" for name in ("R@100", "mR@100", "F@100")))
         self.note(Text.assemble(f"{job.label}: ", ending))
 

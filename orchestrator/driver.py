@@ -26,7 +26,7 @@ from sgg.errors import InputError, Terminated, abridged, disk_is_full
 
 class Executor(Protocol):
     def run(self, progress: ProgressDisplay) -> None:
-        """Take jobs until the scheduler is finished, and hand each back through `progress`."""
+        """Take jobs until the scheduler is finished, hand each back to it, and show its end."""
 
 
 class InProcessExecutor:
@@ -43,7 +43,8 @@ class InProcessExecutor:
 
     def run(self, progress: ProgressDisplay) -> None:
         while job := self.scheduler.take():
-            progress.finish(job, attempt(job, self.scheduler.out, gpu=self.gpu and job.resources.gpus != 0))
+            outcome = attempt(job, self.scheduler.out, gpu=self.gpu and job.resources.gpus != 0)
+            progress.show_end(job, outcome, self.scheduler.finish(job, outcome))
 
 
 def run_on_ray(plan: Plan, out: Path, address: str | None = None) -> Scheduler:

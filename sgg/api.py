@@ -2,20 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from sgg.config.plugins import find_code
-from sgg.config.presets import METHODS
+from sgg.config.plugins import code_of_class, find_code
 from sgg.config.resolve import resolve
-from sgg.config.trial import Mode, TrialConfig
+from sgg.config.trial import PLUGGABLE, Mode, TrialConfig
 from sgg.data.image_index import forget_image_indexes
 from sgg.data.scenes import Dataset
 from sgg.data.source import Source
 from sgg.data.statistics import Counts, TrainStatistics
 from sgg.data.word_vectors import class_vectors, locate, unknown_notice
 from sgg.errors import InputError, writing_to
+from sgg.methods.registry import METHODS, SLOTS
 from sgg.metrics.prediction_file import score_file
 from sgg.trial.outputs import TrialFiles, training_triplets
 from sgg.utils.dotted_keys import flatten, nest
@@ -48,7 +47,7 @@ def train(
     data: str,
     out: Path | str,
     *,
-    backbone: str = "transformer",
+    backbone: str | type = "transformer",
     mode: str = "predcls",
     method: str = "baseline",
     seed: int = 0,
@@ -57,13 +56,14 @@ def train(
 ) -> Result:
     """Run or resume one trial in this process, on a GPU if there is one.
 
-    `settings` are those at the top level of an experiment file. With `rerun` it trains again, even if it is done.
+    `settings` are those at the top level of an experiment file. A slot or the backbone may also be given
+    as a class. With `rerun` it trains again, even if it is done.
     """
     import torch
 
     from sgg.runtime.gpus import has_gpu, require_gpu
+    from sgg.training.model_checks import check_own_parts
     from sgg.training.run import run_trial
-    from sgg.trial.build import check_own_parts
     from sgg.trial.data import TrialData
     from sgg.trial.inputs import check_images
     from sgg.trial.keys import Trial
@@ -82,8 +82,7 @@ def train(
     for key in given.keys() & METHODS[method].keys():
         if str(given[key]).lower() != METHODS[method][key]:
             log.warning(f"{key} is {METHODS[method][key]}, since the method {method} sets that, as in an experiment.")
-    find = partial(find_code, folders=[Path.cwd()])
-    config = TrialConfig.parse(nest(resolve(shared=given, method=METHODS[method], later={}, axes=axes, find=find)))
+    config = _config(given, method, axes)
     forget_image_indexes()
     for notice in TrialData.load(config).notices() + check_images(config):
         log.warning(notice)
@@ -95,11 +94,33 @@ def train(
     if gpu := has_gpu():
         require_gpu()
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if gpu else [], device_type="cuda"):
-        check_own_parts(config)
+        for each in filter(None, (config.teacher_config, config)):
+            check_own_parts(each)
         reruns.save()
         result = run_trial(trial, out, gpu=gpu)
     files = TrialFiles(out, trial.run_key, trial.key)
     return Result(files.model, result["val"], result.get("test"), files.predictions if config.predictions else None)
+
+
+def _config(given: Mapping[str, Any], method: str, axes: Mapping[str, Any]) -> TrialConfig:
+    classes = {key: value for key, value in {**given, **axes}.items() if key in PLUGGABLE and isinstance(value, type)}
+    named, code = {}, {}
+    for slot, kind in classes.items():
+        named[slot], found = code_of_class(kind, [Path.cwd()])
+        code[found.module] = found
+
+    def resolved(shared: Mapping[str, Any], method: str, **other_axes: Any) -> dict[str, Any]:
+        shared, of_trial = ({key: named.get(key, value) for key, value in layer.items()} for layer in (shared, axes))
+        find = lambda module: code.get(module) or find_code(module, [Path.cwd()])  # noqa: E731
+        return nest(resolve(shared=shared, method=METHODS[method], later={}, axes=of_trial | other_axes, find=find))
+
+    settings = resolved(given, method)
+    if teacher := given.get("teacher"):
+        of_student = (*SLOTS, *(f"{slot}_options" for slot in SLOTS), "teacher")
+        shared = {key: value for key, value in given.items() if key.partition(".")[0] not in of_student}
+        [teacher] = names_among([teacher], list(METHODS), "teacher")
+        settings["teacher_config"] = TrialConfig.parse(resolved(shared, teacher, mode="predcls")).as_teacher()
+    return TrialConfig.parse(settings)
 
 
 def score(

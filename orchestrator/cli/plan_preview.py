@@ -140,13 +140,12 @@ def _weight_bytes(config: TrialConfig) -> int:
 
     def size() -> str:
         from sgg.runtime.memory import memory_for
-        from sgg.trial.build import build_model
+        from sgg.trial.build import initial_model
         from sgg.trial.data import TrialData
 
-        inputs = TrialData.load(config)
         try:
             with memory_for("building the model", "model.hidden or model.pair"):
-                model = build_model(config, inputs.statistics, inputs.word_vectors)
+                model = initial_model(config, TrialData.load(config))
         except OutOfMemory as error:
             raise InputError(str(error)) from error
         return str(sum(each.nbytes for each in model.state_dict().values()))
@@ -154,6 +153,6 @@ def _weight_bytes(config: TrialConfig) -> int:
     shaping = {
         key: value
         for key, value in config.training_settings().items()
-        if not key.startswith(("train.", "eicr.", "seed"))
+        if not key.startswith(("train.", f"{config.objective}.", "seed"))
     }
     return int(disk_cached("sizes", [shaping, Trial.of(config).inputs], size))

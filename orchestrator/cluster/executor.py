@@ -45,7 +45,7 @@ class RayExecutor:
 
     def run(self, progress: ProgressDisplay) -> None:
         scheduler, scratch = self.scheduler, self.scheduler.out / ".tune"
-        feeder = JobSearcher(scheduler, self.capacity, progress)
+        searcher = JobSearcher(scheduler, self.capacity, progress)
         work = partial(_work, scheduler.out, scratch, self.home)
         # Tune keeps an idle process, whose resources a multi-worker trial may be waiting for.
         reuse = not scheduler.has_multi_worker_jobs
@@ -53,7 +53,7 @@ class RayExecutor:
         tuner = tune.Tuner(
             tune.with_resources(lambda config: work(config), _request),
             tune_config=tune.TuneConfig(
-                search_alg=feeder,
+                search_alg=searcher,
                 num_samples=-1,
                 reuse_actors=reuse,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -62,7 +62,7 @@ class RayExecutor:
                 name="trials",
                 storage_path=str(scratch),
                 verbose=0,
-                callbacks=[Starts(feeder)],
+                callbacks=[Starts(searcher)],
                 # The scheduler retries. Tune would skip admission, and give up on a trial that is lost as it starts.
                 failure_config=tune.FailureConfig(max_failures=0),
             ),
@@ -85,10 +85,10 @@ class JobSearcher(_Stateless, tune.search.Searcher):
         self._scheduler, self._capacity, self._progress = scheduler, capacity, progress
         self._jobs: dict[str, Job] = {}
         self.trials: dict[str, Any] = {}  # Tune's
-        self._surveyed = time.monotonic()
+        self._refreshed = time.monotonic()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        self._survey_nodes()
+        self._refresh_nodes()
         if job := self._scheduler.take(self._capacity.admit):
             self._jobs[trial_id] = job
             # As bytes, which Tune neither copies deeply nor searches for ranges.
@@ -102,14 +102,14 @@ class JobSearcher(_Stateless, tune.search.Searcher):
             wait_for_file(job.result)
         elif outcome.kind == "pruned":
             wait_for_file(TrialFiles(self._scheduler.out, job.claim, job.task.key).log.path)
-        self._progress.finish(job, outcome)
+        self._progress.show_end(job, outcome, self._scheduler.finish(job, outcome))
 
     def save(self, checkpoint_path: str) -> None:
         pass
 
-    def _survey_nodes(self) -> None:
-        if time.monotonic() - self._surveyed > NODES_FRESH_SECONDS:
-            self._surveyed, nodes = time.monotonic(), node_resources()
+    def _refresh_nodes(self) -> None:
+        if time.monotonic() - self._refreshed > NODES_FRESH_SECONDS:
+            self._refreshed, nodes = time.monotonic(), node_resources()
             if len(nodes) != len(self._capacity.nodes):
                 self._progress.note(f"Nodes in the cluster: {len(nodes)}. A trial that no longer fits waits for more.")
             self._capacity.nodes = nodes
@@ -118,11 +118,11 @@ class JobSearcher(_Stateless, tune.search.Searcher):
 class Starts(_Stateless, tune.Callback):
     """Tells the searcher of Tune's own record of each trial, which has the cause of a loss."""
 
-    def __init__(self, feeder: JobSearcher) -> None:
-        self._feeder = feeder
+    def __init__(self, searcher: JobSearcher) -> None:
+        self._searcher = searcher
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._feeder.trials[trial.trial_id] = trial
+        self._searcher.trials[trial.trial_id] = trial
 
 
 def _outcome_of_error(trial: Any) -> Outcome:

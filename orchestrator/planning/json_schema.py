@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from orchestrator.planning.config import ExperimentConfig, Resources
-from sgg.config.presets import METHODS, RECIPES, SLOTS
+from sgg.config.recipes import RECIPES
 from sgg.config.trial import TrialSettings
+from sgg.methods.registry import METHODS, SLOTS
 
 Schema = dict[str, Any]
 FILE_NAME = "experiment.schema.json"
@@ -27,7 +28,7 @@ def experiment_schema() -> Schema:
         reference,
         {"anyOf": [span, {"additionalProperties": span}]},
     )
-    shared = {key: value for key, value in settings["properties"].items() if key not in SLOTS}
+    shared = {key: value for key, value in settings["properties"].items() if key not in (*SLOTS, "teacher")}
     top = _group(shared)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

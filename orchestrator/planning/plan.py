@@ -17,6 +17,7 @@ from sgg.config.resolve import resolve
 from sgg.config.trial import PLUGGABLE, TrialConfig
 from sgg.data.image_index import forget_image_indexes
 from sgg.errors import InputError
+from sgg.methods.registry import STEP_FRACTIONS
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.trial.inputs import input_files, missing_inputs
 from sgg.utils.dotted_keys import flatten, nest
@@ -52,13 +53,13 @@ class PlannedSearch:
 
     @property
     def start(self) -> dict[str, Any]:
-        """What the searched settings would be without the search, with T as a fraction."""
+        """What the searched settings would be without the search, with any number of steps as a fraction."""
         config = self.template.config
         settings = flatten(config.model_dump(exclude={"code"}))
         values = {key: settings[key] for key in self.spec.space}
-        if values.get("eicr.T", 0) > 1:
-            values["eicr.T"] /= config.train.steps
-        return values
+        return values | {
+            key: values[key] / config.train.steps for key in values.keys() & STEP_FRACTIONS if values[key] > 1
+        }
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Plan:
         self.rerun = rerun
         self.spec, self.name, self.limits = spec, spec.structure.name, spec.structure.resources
         self._searches: dict[tuple[str, Cell], PlannedSearch] = {}
+        self._teachers: dict[Cell, TrialTemplate] = {}
         self.code: dict[str, Code] = {}  # of users' parts, by module
         matrix = spec.structure.matrix
         axes = spec.structure.datasets, matrix.backbone, matrix.mode, matrix.method, matrix.seed
@@ -86,7 +88,8 @@ class Plan:
 
     @property
     def templates(self) -> list[TrialTemplate]:
-        return [*(trial.template for trial in self.trials), *(search.template for search in self.searches)]
+        of_searches = (search.template for search in self.searches)
+        return [*(trial.template for trial in self.trials), *of_searches, *self._teachers.values()]
 
     def missing(self) -> list[str]:
         """The files that the trials need and that are not there."""
@@ -113,7 +116,7 @@ class Plan:
         structure = self.spec.structure
         rules = {f"overrides.{number}": override.when for number, override in enumerate(structure.overrides)}
         rules |= {f"search.{name}": search.when for name, search in structure.search.items()}
-        cells = [*self.matrix, *(search.template.cell for search in self.searches)]
+        cells = [*self.matrix, *(template.cell for template in self.templates)]
         idle = [f"{name} matches no trial." for name, when in rules.items() if not any(map(when.matches, cells))]
         unreached = dict.fromkeys(part for template in self.templates for part in template.config.unreached())
         return idle + [f"train.steps stops short of {part}." for part in unreached]
@@ -182,7 +185,23 @@ class Plan:
         settings = resolve(shared=self.spec.settings, method=method, later=later, axes=axes, find=self._find_code)
         resources = structure.resources.model_dump(include=set(Resources.model_fields))
         resources |= {key.partition(".")[2]: settings.pop(key) for key in RESOURCE_KEYS if key in settings}
+        if teacher := settings.get("teacher"):
+            settings["teacher_config"] = self._teacher(cell, str(teacher)).config.as_teacher()
         return TrialTemplate(cell, settings, _resources(resources, cell))
+
+    def _teacher(self, student: Cell, name: str) -> TrialTemplate:
+        """A teacher is its method in PredCls, with the student's dataset, backbone and seed."""
+        structure, where = self.spec.structure, f"methods.{student.method}.teacher"
+        [method] = names_among([name], list(structure.methods), where)
+        cell = student._replace(mode="predcls", method=method)
+        if structure.methods[method].get("teacher"):
+            raise InputError(f"{where}: {method} has a teacher of its own, and a teacher cannot.")
+        for search_name, search in structure.search.items():
+            if search.when.matches(cell) and search.space.keys() - self.spec.forced:
+                raise InputError(f"{where}: search.{search_name} tunes {method}. Define a teacher with fixed settings.")
+        if cell not in self._teachers:
+            self._teachers[cell] = self._template(cell)
+        return self._teachers[cell]
 
     def _find_code(self, module: str) -> Code:
         if module not in self.code:
@@ -240,11 +259,11 @@ def _check_space(name: str, space: Mapping[str, Range], template: TrialTemplate)
             raise InputError(f"{where}: its starting value is a whole number. Write {used[key]}.0 to search fractions.")
         for value in span.choices or [span.low, span.high]:
             try:
-                config = template.with_values({key: value})
+                template.with_values({key: value})
             except InputError as error:
                 raise InputError(f"{where} reaches an impossible value. {error}") from None
-            if key == "eicr.T" and config.eicr.T > 1:
-                raise InputError(f"{where}: T is searched as a fraction of training, up to 1, not {value}.")
+            if key in STEP_FRACTIONS and float(value or 0) > 1:
+                raise InputError(f"{where}: it is searched as a fraction of training, up to 1, not {value}.")
 
 
 def _check_sweep(swept: Swept, values: Sequence[Any], template: TrialTemplate) -> None:

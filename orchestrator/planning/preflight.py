@@ -8,7 +8,7 @@ from sgg.config.trial import PLUGGABLE, TrialConfig
 from sgg.data.word_vectors import awaits_download
 from sgg.io.files import disk_cached
 from sgg.trial.cache_specs import cache_specs
-from sgg.trial.data import TrialData, zero_shot_masks
+from sgg.trial.data import TrialData, check_parts, zero_shot_masks
 from sgg.trial.inputs import check_images, vision_of
 from sgg.vision import feature_cache
 
@@ -38,9 +38,10 @@ def _check_annotations(plan: Plan, templates: list[TrialTemplate]) -> list[str]:
     distinct = {}
     for template in templates:
         config = template.config
-        rules = config.logit_module == "camodule" and config.camodule.rules
-        reads = config.source, config.word_vectors, config.model.embedding, config.evaluation, config.select_by, rules
-        distinct[reads, config.model.frequency_bias == "none", config.decision == "bayes"] = template
+        check_parts(config)
+        distinct[config.source, config.word_vectors, config.model.embedding, config.evaluation, config.select_by] = (
+            template
+        )
     for template in sorted(distinct.values(), key=lambda template: template.config.data):
         inputs, name = TrialData.load(template.config), template.cell.dataset
         for search in plan.searches:
@@ -58,7 +59,7 @@ def _check_own_parts(configs: list[TrialConfig]) -> None:
         for config in configs
     }
     for config in parts.values():
-        from sgg.trial.build import check_own_parts
+        from sgg.training.model_checks import check_own_parts
 
         check_own_parts(config)
 

@@ -8,11 +8,11 @@ from typing import Any
 from orchestrator.planning.config import ExperimentConfig, Override, Resources, SearchSpec, Selector, Swept
 from orchestrator.planning.yaml_file import absolute, parse_yaml, read_yaml, split_option
 from sgg.config.plugins import is_plugin
-from sgg.config.presets import METHODS, SLOT_OF_GROUP, SLOTS
 from sgg.config.trial import PLUGGABLE, TrialSettings
 from sgg.data.source import Source
 from sgg.data.word_vectors import DOWNLOADS
 from sgg.errors import InputError
+from sgg.methods.registry import BUILT_IN, METHODS, SLOTS
 from sgg.utils.dotted_keys import assigned, flatten, nest
 from sgg.utils.settings import names_among, nearest_key
 from sgg.vision.config import LOCAL
@@ -141,7 +141,7 @@ def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dic
     """A built-in method with further settings, or a new one, which starts from the baseline."""
     where, built_in = f"methods.{name}.", name.lower() in METHODS
     layer = METHODS.get(name.lower(), {}) | _layer(entries, where, base, slots=not built_in)
-    for part, slot in SLOT_OF_GROUP.items():
+    for part, slot in ((part, group.slot) for part, group in BUILT_IN.items()):
         for key in layer:
             if key.startswith(f"{part}.") and str(layer.get(slot)).lower() != part:
                 raise InputError(f"{where}{key} has no effect, since that method lacks '{slot}: {part}'.")
@@ -175,7 +175,7 @@ def _check_key(key: str, where: str, *, slots: bool = False) -> None:
             [*SETTING_KEYS, *RESOURCE_KEYS] if where.endswith(".") else [*SETTING_KEYS, *ExperimentConfig.dotted_keys()]
         )
         raise InputError(f"{where}{key} is not a setting. {nearest_key(key, valid)}")
-    if key in SLOTS and not slots:
+    if key in (*SLOTS, "teacher") and not slots:
         raise InputError(f"{where}{key} would change what a method is. Define a new one under 'methods' instead.")
 
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.report.results import MethodResults, TrialResult, grouped
-from sgg.config.presets import SLOT_OF_GROUP, SLOTS
+from sgg.methods.registry import BUILT_IN, SLOTS
 from sgg.metrics.bootstrap import Gain, Weighted, gain
 
 GAIN_KS = (50, 100)
-OF_THE_METHOD = (*SLOTS, *SLOT_OF_GROUP, *(f"{slot}_options" for slot in SLOTS))
+OF_THE_METHOD = (*SLOTS, *BUILT_IN, *(f"{slot}_options" for slot in SLOTS))
 
 
 class Comparison(NamedTuple):
@@ -47,9 +47,8 @@ def comparisons(entries: list[MethodResults], against: str | None = None) -> lis
 
 
 def _is_baseline(run: TrialResult) -> bool:
-    used = run.record["used"]
-    slots = used.get("head", "reference"), used["logit_module"], used["objective"], run.result["decision"]
-    return slots == ("reference", "none", "cross_entropy", "plain")  # 0.2.0 had no head to choose
+    used = run.record["used"] | {"decision": run.result["decision"]}
+    return all(used.get(slot, default) == default for slot, default in SLOTS.items())  # 0.2.0 had fewer slots
 
 
 def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> list[int]:
@@ -57,7 +56,7 @@ def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> 
         """All that is not the method: the data, the model, its frequency bias, training, and how it is scored."""
         used = {key: value for key, value in run.record["used"].items() if key.partition(".")[0] not in OF_THE_METHOD}
         protocol = run.truth_digest, same_nms and run.result["relation_nms"]
-        identity = run.record["identity"] | {f"{slot}_files": None for slot in SLOTS}
+        identity = run.record["identity"] | {f"{slot}_files": None for slot in SLOTS} | {"teacher": None}
         if identity["core_version"] == 1:  # 0.2.0 gave each objective its own rule, which the table says
             del used["train.select_by"]
         return used, identity, protocol

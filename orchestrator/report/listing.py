@@ -1,14 +1,16 @@
 """An experiment's trials and searches, as rows and as plain text."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator.report.plain_text import ceiling_notes, percent, selection_notes, table
 from orchestrator.scheduling.manifest import Manifest, Row, SearchRow
 from sgg.io.files import read_record
 from sgg.trial.outputs import TrialFiles
 
+Split = Literal["val", "test"]
 COLUMNS = ("R@50", "R@100", "mR@50", "mR@100", "zR@50", "zR@100", "F@100")
 OCCASIONAL_COLUMNS = (
     "listed_zR@100",
@@ -28,10 +30,16 @@ def rows(manifest: Manifest, out: Path) -> list[dict[str, Any]]:
     return [{"experiment": manifest.name, **_describe(row, out)} for row in manifest.shown_rows()]
 
 
+def reported_split(results: Iterable[Mapping[str, object]]) -> Split:
+    """The test split, unless trials have finished and none has scored it."""
+    tested = [bool(result.get("test")) for result in results]
+    return "val" if tested and not any(tested) else "test"
+
+
 def results_text(manifest: Manifest, out: Path) -> str:
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     described = rows(manifest, out)
-    split = "val" if any(row["val"] for row in described) and not any(row["test"] for row in described) else "test"
+    split = reported_split(row for row in described if row["val"])
     for row in described:
         groups.setdefault((row["dataset"], row["mode"]), []).append(row)
     sections = [_scores_table(manifest.name, *group, split, members) for group, members in groups.items()]
@@ -59,7 +67,7 @@ def latest(files: TrialFiles) -> str:
 
 def _describe(row: Row, out: Path) -> dict[str, Any]:
     files, status = row.files(out), row.status(out)
-    result = read_record(files.result) if files and status == "done" else {}
+    result: Mapping[str, Any] = files.read_result() if files and status == "done" else {}
     return {
         **row.cell._asdict(),
         "key": row.key,

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from orchestrator.planning.yaml_file import read_yaml
 from orchestrator.report.results import MethodResults, TrialResult, read_arrays, with_averages
 from sgg.config.plugins import find_code, is_plugin
-from sgg.config.presets import METHODS
 from sgg.config.resolve import resolve
 from sgg.config.trial import TrialConfig
 from sgg.data.word_vectors import OWN_VECTORS, USUAL_WIDTH
 from sgg.io.files import read_record
+from sgg.methods.registry import METHODS
 from sgg.metrics.names import KS
 from sgg.trial.outputs import CONFIG
 from sgg.utils.dotted_keys import flatten, nest

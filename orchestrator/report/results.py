@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from orchestrator.planning.config import Swept
+from orchestrator.report.listing import Split, reported_split
 from orchestrator.scheduling.manifest import Manifest
 from sgg.io.files import open_arrays, read_record
 from sgg.metrics.bootstrap import Truth
 from sgg.metrics.names import KS
 from sgg.metrics.recall import over_present
-from sgg.trial.outputs import TrialFiles
+from sgg.trial.outputs import ResultRecord, TrialFiles
 
 AVERAGES = {"AVG20-100": KS, "AVG50-100": KS[1:]}  # CAModule's two AVG columns
 
@@ -24,11 +25,11 @@ class TrialResult:
     """A finished trial, on one split."""
 
     files: TrialFiles
-    split: str
+    split: Split
 
     @cached_property
-    def result(self) -> dict[str, Any]:
-        return read_record(self.files.result)
+    def result(self) -> ResultRecord:
+        return self.files.read_result()
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -37,7 +38,7 @@ class TrialResult:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        seconds = {part: self.result.get(f"{part}_seconds_per_image") for part in ("train", "test")}
+        seconds = {"train": self.result.get("train_seconds_per_image"), "test": self.result["test_seconds_per_image"]}
         scores = self.result[self.split]
         if "mR_ceiling" not in scores:  # 0.2.0 did not store it
             truth, _ = self.ranks()
@@ -89,8 +90,7 @@ class Results:
         self.manifest, self.out, rows = manifest, out, manifest.shown_rows()
         statuses = [row.status(out) for row in rows]
         stored = [row.files(out) if s == "done" else None for row, s in zip(rows, statuses, strict=True)]
-        tested = any("test" in read_record(files.result) for files in stored if files)
-        self.split = "val" if any(stored) and not tested else "test"
+        self.split = reported_split(files.read_result() for files in stored if files)
         entries: dict[tuple[str, ...], MethodResults] = {}
         for row, status, files in zip(rows, statuses, stored, strict=True):
             entry = entries.setdefault(row.cell[:4], MethodResults(*row.cell[:4], row.swept))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from orchestrator.planning.config import Cell
 from orchestrator.planning.plan import Plan, PlannedTrial, TrialTemplate
@@ -19,7 +20,7 @@ from sgg.trial.outputs import TrialFiles
 from sgg.trial.reruns import Reruns
 from sgg.vision.feature_cache import CacheSpec
 
-EXTRACTION, POINTS, MATRIX = range(3)  # in order of priority: each holds up the next
+EXTRACTION, TEACHERS, POINTS, MATRIX = range(4)  # in order of priority: each holds up the next
 LOST = "Its process died at every try. If memory ran out, lower train.batch_size or resources.max_concurrent. Last:"
 
 Admit = Callable[[Sequence[Job], Collection[Job]], Job | None]  # chooses among candidates, given the running jobs
@@ -95,19 +96,20 @@ class Scheduler:
             job.failure.unlink(missing_ok=True)
         return job
 
-    def retry(self, job: Job) -> bool:
-        """Queue a job again whose process was lost, unless it has had its retries."""
-        self._losses[job.id] += 1
-        if again := self._losses[job.id] <= self.plan.limits.retries:
-            self._job_queue.end(job, again=True)
-        return again
+    def finish(self, job: Job, outcome: Outcome) -> Literal["ended", "retried"]:
+        """Take back a job that has ended, unless it has lost its process and is queued again. Say which.
 
-    def finish(self, job: Job, outcome: Outcome) -> None:
-        """Take back a job that has ended. If extraction failed, the trials that need it try again, and fail alike."""
+        If extraction or a teacher failed, the trials that need it try it again, and fail alike.
+        """
+        if outcome.kind == "lost":
+            self._losses[job.id] += 1
+            if self._losses[job.id] <= self.plan.limits.retries:
+                self._job_queue.end(job, again=True)
+                return "retried"
         self._job_queue.end(job)
         if outcome.kind == "halted":  # it says nothing about a search's point, so no search hears of it
             self.halted = outcome.error
-            return
+            return "ended"
         try:
             self._record(job, outcome)
         except InputError as error:
@@ -116,6 +118,7 @@ class Scheduler:
             if not disk_is_full(error):
                 raise
             self.halted = disk_full(self.out)
+        return "ended"
 
     def _record(self, job: Job, outcome: Outcome) -> None:
         if not job.done:
@@ -174,17 +177,21 @@ class Scheduler:
             self._queue(Job.of_trial(label, plain, planned.template.resources, self.out), plain, MATRIX)
         self._waiting = waiting
 
-    def _queue(self, job: Job, trial: Trial, tier: int) -> None:
+    def _queue(self, job: Job, trial: Trial, tier: int, holds: str | None = None) -> None:
         if not self._is_new(job):
             return
-        needs = []
-        for views in cache_specs(trial.config, trained=TrialFiles(self.out, trial.run_key, trial.key).weights.exists()):
+        needs, trained = [], TrialFiles(self.out, trial.run_key, trial.key).weights.exists()
+        if (teacher := trial.teacher) and not (trained or TrialFiles(self.out, teacher.run_key, teacher.key).has_model):
+            needs.append(f"teacher {teacher.run_key}")
+            teaching = Job.of_trial(f"{job.label}, its teacher", teacher, job.resources, self.out)
+            self._queue(teaching, teacher, TEACHERS, holds=needs[0])
+        for views in cache_specs(trial.config, trained=trained):
             if views not in self._cache_specs:
                 self._cache_specs[views] = views
                 for shard in filter(self._is_new, (Job.of_shard(s, job.resources, self.out) for s in views.shards)):
                     self._job_queue.add(shard, EXTRACTION, holds=views.key)
             needs.append(self._cache_specs[views].key)
-        self._job_queue.add(job, tier, needs=needs)
+        self._job_queue.add(job, tier, needs=needs, holds=holds)
 
     def _is_new(self, job: Job) -> bool:
         """Whether it is neither done nor has been met before."""

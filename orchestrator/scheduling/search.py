@@ -55,7 +55,7 @@ class Search:
         self.planned, self.spec, self.out, self.key = planned, planned.spec, out, search_key(planned)
         self.points: list[Point] = []
         self.trials: dict[int, Trial] = {}  # by point
-        self._bars: dict[int, PruneThreshold | None] = {}
+        self._thresholds: dict[int, PruneThreshold | None] = {}
         self._curves: dict[int, dict[int, float]] = {}
         file = search_file(out, self.key)
         for stored in read_record(file)["points"] if file.exists() else ():
@@ -81,7 +81,7 @@ class Search:
             if pruned_at := threshold and threshold.pruned_at(files.log):
                 point.pruned = pruned_at
             elif has_record(files.result):
-                point.score = read_record(files.result)["val"][self.spec.metric]
+                point.score = files.read_result()["val"][self.spec.metric]
             elif has_record(files.failure) and read_record(files.failure).get("diverged"):
                 point.error = files.error()
             else:
@@ -94,14 +94,14 @@ class Search:
     def threshold(self, number: int) -> PruneThreshold | None:
         """A point's pruning threshold, from the points that it was proposed from.
 
-        Under EICR scores say little until the curriculum is over.
+        Scores say little until a method's curriculum is over.
         """
-        if self.spec.prune_after is not None and number not in self._bars:
+        if self.spec.prune_after is not None and number not in self._thresholds:
             config, earlier = self.trials[number].config, self.points[: self._known(number)]
             first = max(config.curriculum_end, math.ceil(self.spec.prune_after * config.train.steps))
             peers = [self._curve(peer) for peer, point in enumerate(earlier) if point.score is not None]
-            self._bars[number] = PruneThreshold.of(self.spec.metric, peers, range(first, config.train.steps))
-        return self._bars.get(number)
+            self._thresholds[number] = PruneThreshold.of(self.spec.metric, peers, range(first, config.train.steps))
+        return self._thresholds.get(number)
 
     def propose(self, errors: Mapping[JobId, str]) -> None:
         """Add every point whose turn has come, and store the search."""

@@ -118,7 +118,7 @@ def _trial(files: TrialFiles, labels: Content) -> Content:
         content.params |= read_record(files.model / CONFIG)["used"]
     content.curves = [StepMetrics(**entry) for entry in files.log.read()]
     if has_record(files.result):
-        result = read_record(files.result)
+        result = files.read_result()
         content.tags |= {f"sgg.{name}": result[name] for name in ("synthetic", "zero_shot", "selected_step")}
         content.tags["mlflow.note.content"] = result["caveat"] or ""
         # MLflow's tables show a curve's last point, so the chosen checkpoint's scores get names of their own.

@@ -3,9 +3,8 @@
 import os
 import shutil
 import socket
-import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -43,11 +42,16 @@ def open_own_store(out: Path) -> str:
 
 def _follow_folder(out: Path) -> None:
     """MLflow knows artifacts by absolute path. Point those at this folder, which may be a copy or have moved."""
-    with closing(sqlite3.connect(out / DATABASE, timeout=60)) as store, store:
-        here = [artifact_root(out)]
-        if store.execute("select 1 from experiments where artifact_location != ?", here).fetchone():
-            store.execute("update experiments set artifact_location = ?", here)
-            store.execute("update runs set artifact_uri = ? || '/' || run_uuid || '/artifacts'", here)
+    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlRun
+    from sqlalchemy import URL, NullPool, create_engine
+    from sqlalchemy.orm import Session
+
+    # MLflow's client cannot change these, and a new store would lose users' notes, tags and run ids.
+    address, here = URL.create("sqlite", database=str(out / DATABASE)), artifact_root(out)
+    with Session(create_engine(address, poolclass=NullPool, connect_args={"timeout": 60})) as store, store.begin():
+        if store.query(SqlExperiment).filter(SqlExperiment.artifact_location != here).count():
+            store.query(SqlExperiment).update({SqlExperiment.artifact_location: here})
+            store.query(SqlRun).update({SqlRun.artifact_uri: f"{here}/" + SqlRun.run_uuid + "/artifacts"})
 
 
 def artifact_root(out: Path) -> str:
@@ -64,7 +68,8 @@ def serve_ui(out: Path, port: int) -> NoReturn:
         raise InputError(
             f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
         ) from error
-    _follow_folder(out)
+    with privacy.environment(**privacy.MLFLOW):
+        _follow_folder(out)
     print(f"MLflow will be at http://127.0.0.1:{port}/{FIRST_PAGE} in a few seconds. Ctrl-C stops it.", flush=True)
     command = [sys.executable, "-Pm", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", f"sqlite:///{DATABASE}", "--no-serve-artifacts"]

@@ -18,6 +18,7 @@ from types import ModuleType
 
 from pydantic import Field
 
+from sgg.config.notebook import is_in_main, module_source
 from sgg.errors import InputError, nearest
 from sgg.io.files import atomic, cache_folder, digest, file_state, fingerprint
 from sgg.utils.settings import Settings
@@ -96,6 +97,18 @@ def find_code(module: str, folders: Sequence[Path]) -> Code:
     with suppress(OSError):
         _copy(code)
     return code
+
+
+def code_of_class(kind: type, folders: Sequence[Path]) -> tuple[str, Code]:
+    """A class's name as module:Class, and its code. One from a notebook or a script gets a module of its own."""
+    if not is_in_main(kind):
+        name = f"{kind.__module__}:{kind.__name__}"
+        return name, find_code(module_of(name), folders)
+    module, source = f"notebook_{kind.__name__}", module_source(kind)
+    folder = cache_folder() / "notebooks" / digest(source)
+    with atomic(folder / f"{module}.py") as partial:
+        partial.write_text(source, "utf-8")
+    return f"{module}:{kind.__name__}", find_code(module, [folder])
 
 
 def load_class[T](part: str, code: Code | None, base: type[T]) -> type[T]:

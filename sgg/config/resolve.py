@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sgg.config.plugins import Code
-from sgg.config.presets import on_recipe
+from sgg.config.recipes import on_recipe
 from sgg.config.trial import own_modules
 
 Layer = Mapping[str, Any]  # by dotted key

@@ -3,20 +3,30 @@
 This module imports no torch, so an experiment is checked and planned at once.
 """
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+    model_validator,
+)
 
+from sgg.config.own_part import OwnPart
 from sgg.config.plugins import Code, is_plugin, module_of
-from sgg.config.presets import SLOTS
 from sgg.data.source import Source
+from sgg.methods.part import Part, Share
+from sgg.methods.registry import BUILT_IN, SLOTS, choices
 from sgg.metrics.names import METRICS, OPEN_IMAGES_METRICS
-from sgg.utils.settings import OWN_PART, Settings, choose, part
+from sgg.utils.settings import OWN_PART, Settings, choose, part, require_multiple
 from sgg.vision.config import VisionConfig
 
 BACKBONES = ("motifs", "vctree", "transformer")
@@ -24,10 +34,10 @@ BackboneName = Annotated[str, part(*BACKBONES)]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
 Selection = Annotated[str, AfterValidator(lambda name: choose(name, [*METRICS, *OPEN_IMAGES_METRICS, "last"]))]
-Environment = Literal["normal", "balanced", "over_balanced"]
-Share = Annotated[float, Field(ge=0, lt=1)]
 Options = dict[str, JsonValue]  # the keyword arguments of a user's own part
 PLUGGABLE = ("backbone", *SLOTS)
+TRAINED = tuple(slot for slot in PLUGGABLE if slot != "decision")  # those that affect the weights
+RULE_GROUPS = [name for name, group in BUILT_IN.items() if group.slot == "decision" and group.model_fields]
 
 
 class ModelConfig(Settings):
@@ -74,46 +84,6 @@ class TrainConfig(Settings):
         return self
 
 
-class CAModuleConfig(Settings):
-    width: PositiveInt = 128
-    heads: PositiveInt = 4
-    feed_forward: PositiveInt = 256
-    dropout: Share = 0.1
-    rules: bool = True
-    alpha: float = Field(0.7, ge=0, le=1)
-    beta: float = Field(0.4, ge=0, le=1)
-
-
-class EICRConfig(Settings):
-    lambda_max: float = Field(0.9, ge=0.5, le=1)
-    T: PositiveFloat = 0.25  # up to 1, a fraction of training; above, a number of steps
-    irm_weight: float = Field(1.0, ge=0)
-    environments: list[Environment] = Field(list(get_args(Environment)), min_length=1)
-    curriculum: Literal["both", "normal", "over_balanced", "none"] = "both"
-
-    @property
-    def scheduled(self) -> list[str]:
-        """The environments whose weight follows lambda."""
-        following = ("normal", "over_balanced") if self.curriculum == "both" else (self.curriculum,)
-        return [name for name in following if name in self.environments]
-
-
-class ReweightingConfig(Settings):
-    beta: Share = 0.9999
-
-
-class AdditiveConfig(Settings):
-    tau: float = Field(1.0, ge=0)
-
-
-class BayesConfig(Settings):
-    gamma: float = Field(0.7, ge=0, le=1)
-    mix: float = Field(0.35, ge=0, le=1)
-    unseen: float = Field(0.5, ge=0.01, le=100)
-    alpha: float = Field(0.7, ge=0, le=1)
-    beta: float = Field(0.4, ge=0, le=1)
-
-
 class EvaluationConfig(Settings):
     test: bool = True
     relation_nms: bool = False
@@ -123,8 +93,18 @@ class EvaluationConfig(Settings):
     batch_size: PositiveInt | None = None  # left out, as many images as keep the memory small
 
 
-class TrialSettings(Settings):
-    """What an experiment may set for any of its trials."""
+if TYPE_CHECKING:
+    _PartSettings = Settings
+else:
+    _PartSettings = create_model(
+        "PartSettings",
+        __base__=Settings,
+        **{name: (group, Field(default_factory=group)) for name, group in BUILT_IN.items() if group.model_fields},
+    )
+
+
+class TrialSettings(_PartSettings):
+    """What an experiment may set for any of its trials. Each built-in part with settings adds a group of its name."""
 
     PATHS: ClassVar = ("word_vectors", "evaluation.zero_shot", "vision.detector", "vision.detections")
 
@@ -132,19 +112,19 @@ class TrialSettings(Settings):
     vision: VisionConfig = Field(default_factory=VisionConfig)
     validation_images: PositiveInt | None = None
     word_vectors: Path | None = None
-    head: Annotated[str, part("reference")] = "reference"
-    logit_module: Annotated[str, part("none", "camodule")] = "none"
-    objective: Annotated[str, part("cross_entropy", "eicr", "reweighting", "resampling")] = "cross_entropy"
-    decision: Annotated[str, part("plain", "additive", "multiplicative", "bayes")] = "plain"
+    relabel: Annotated[str, part(*choices("relabel"))] = SLOTS["relabel"]
+    sampler: Annotated[str, part(*choices("sampler"))] = SLOTS["sampler"]
+    head: Annotated[str, part(*choices("head"))] = SLOTS["head"]
+    logit_module: Annotated[str, part(*choices("logit_module"))] = SLOTS["logit_module"]
+    objective: Annotated[str, part(*choices("objective"))] = SLOTS["objective"]
+    decision: Annotated[str, part(*choices("decision"))] = SLOTS["decision"]
+    teacher: str | None = None  # the method whose PredCls model the relabeller gets
     model: ModelConfig = Field(default_factory=ModelConfig)
     train: TrainConfig
-    camodule: CAModuleConfig = Field(default_factory=CAModuleConfig)
-    eicr: EICRConfig = Field(default_factory=EICRConfig)
-    reweighting: ReweightingConfig = Field(default_factory=ReweightingConfig)
-    additive: AdditiveConfig = Field(default_factory=AdditiveConfig)
-    bayes: BayesConfig = Field(default_factory=BayesConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     backbone_options: Options = Field(default_factory=dict)
+    relabel_options: Options = Field(default_factory=dict)
+    sampler_options: Options = Field(default_factory=dict)
     head_options: Options = Field(default_factory=dict)
     logit_module_options: Options = Field(default_factory=dict)
     objective_options: Options = Field(default_factory=dict)
@@ -157,6 +137,7 @@ class TrialConfig(TrialSettings):
     mode: Mode
     seed: int = Field(ge=0, lt=2**63)
     code: dict[str, Code] = Field(default_factory=dict)  # of its own parts, by module
+    teacher_config: "TrialConfig | None" = Field(None, exclude=True)
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -167,16 +148,13 @@ class TrialConfig(TrialSettings):
         if sum(map(bool, (self.vision.detector, self.vision.detections, self.vision.hf_detector))) > 1:
             raise ValueError("give only one of vision.detector, vision.detections and vision.hf_detector.")
         if self.backbone == "transformer":
-            _divides("model.hidden", self.model.hidden, self.model.heads, "model.heads")
+            require_multiple("model.hidden", self.model.hidden, self.model.heads, "model.heads")
         if self.backbone == "vctree":
-            _divides("model.hidden", self.model.hidden, 2, "VCTree's directions")
-        if self.logit_module == "camodule":
-            _divides("camodule.width", self.camodule.width, self.camodule.heads, "camodule.heads")
-        if self.curriculum_end and self.eicr.T > 1 and (self.eicr.T % 1 or self.train.steps < self.eicr.T):
-            raise ValueError(
-                f"eicr.T must be a fraction of training, or a whole number of steps up to train.steps "
-                f"({self.train.steps}), not {self.eicr.T:g}."
-            )
+            require_multiple("model.hidden", self.model.hidden, 2, "VCTree's directions")
+        if self.teacher and self.relabel == SLOTS["relabel"]:
+            raise ValueError("teacher has no effect, since the method has no 'relabel: module:Class'.")
+        for each in self.parts(*SLOTS):
+            each.check(self.train.steps)
         return self
 
     @property
@@ -199,25 +177,38 @@ class TrialConfig(TrialSettings):
         return self.train.select_by or "F@100"
 
     @property
-    def curriculum_steps(self) -> int:
-        """EICR's T, in steps."""
-        return max(1, round(self.eicr.T * self.train.steps if self.eicr.T <= 1 else self.eicr.T))
-
-    @property
     def curriculum_end(self) -> int:
-        """The step from which the objective stays the same."""
-        return 2 * self.curriculum_steps if self.objective == "eicr" and self.eicr.scheduled else 0
+        """The step from which all its parts stay the same."""
+        return max((each.curriculum_end(self.train.steps) for each in self.parts(*SLOTS)), default=0)
+
+    def part(self, slot: str) -> Part | None:
+        """What fills a slot: a user's class or a built-in part. None stands for the baseline's choice."""
+        if (name := getattr(self, slot)) in BUILT_IN:
+            return getattr(self, name, None) or BUILT_IN[name]()
+        return self.own_part(slot)
+
+    def parts(self, *slots: str) -> list[Part]:
+        return [each for each in map(self.part, slots) if each]
+
+    def own_part(self, slot: str) -> OwnPart | None:
+        if not is_plugin(name := getattr(self, slot)):
+            return None
+        return OwnPart(slot, name, self.code[module_of(name)], getattr(self, f"{slot}_options"))
+
+    def own_files(self, *slots: str) -> list[Path]:
+        """What the user's parts in these slots read."""
+        return [file for each in map(self.own_part, slots) if each for file in each.files]
 
     def unreached(self) -> list[str]:
         """The parts of its schedules that training is too short for. A run that is shrunk for a try has some."""
         train = self.train
         late = [train.warmup_steps, max(train.milestones) if train.schedule == "multistep" else 0, self.curriculum_end]
-        parts = ("train.warmup_steps", "the last of train.milestones", "the end of the curriculum, twice eicr.T")
+        parts = ("train.warmup_steps", "the last of train.milestones", f"the end of the curriculum of {self.objective}")
         return [part for part, step in zip(parts, late, strict=True) if step > train.steps]
 
     def training_settings(self) -> dict[str, Any]:
         """The settings that decide the weights, by dotted key: no paths, and none that this trial ignores."""
-        used = self.model_dump(include={"backbone", "mode", "seed", "features", "head", "logit_module", "objective"})
+        used = self.model_dump(include={"mode", "seed", "features", *TRAINED})
 
         def add(group: str, without: Iterable[str] = ()) -> None:
             values = getattr(self, group).model_dump(exclude=set(without))
@@ -236,66 +227,35 @@ class TrialConfig(TrialSettings):
         used["train.select_by"] = self.select_by
         if self.train.schedule == "multistep":
             used["train.milestones"] = sorted(self.train.milestones)
-        if self.logit_module == "camodule":
-            add("camodule", without=() if self.camodule.rules else ("alpha", "beta"))
-        if self.objective == "eicr":
-            used["eicr.irm_weight"] = self.eicr.irm_weight
-            if self.eicr.scheduled:
-                used |= {"eicr.lambda_max": self.eicr.lambda_max, "eicr.T": self.curriculum_steps}
-            if self.eicr.curriculum != "both":
-                used["eicr.curriculum"] = self.eicr.curriculum
-            if set(self.eicr.environments) != set(get_args(Environment)):
-                used["eicr.environments"] = sorted(set(self.eicr.environments))
-        if self.objective == "reweighting":
-            add("reweighting")
-        return used | self._own("backbone") | self._own("head") | self._own("logit_module") | self._own("objective")
+        for each in self.parts(*TRAINED):
+            used |= each.key_settings(self.train.steps)
+        return used
 
     def decision_settings(self) -> dict[str, Any]:
         """The settings that turn logits into triplets, by dotted key. Most trials have none."""
-        used: dict[str, Any] = {} if self.decision == "plain" else {"decision": self.decision}
-        if self.decision in ("additive", "bayes"):
-            used |= {f"{self.decision}.{name}": value for name, value in getattr(self, self.decision)}
-        return (
-            used | self._own("decision") | ({"evaluation.relation_nms": True} if self.evaluation.relation_nms else {})
-        )
+        used: dict[str, Any] = {"evaluation.relation_nms": True} if self.evaluation.relation_nms else {}
+        if rule := self.part("decision"):
+            return {"decision": self.decision} | rule.key_settings(self.train.steps) | used
+        return used
 
     def of_run(self) -> Self:
         """The settings that its training run stores. Any trial of that run gives the same rule and evaluation."""
         evaluation = EvaluationConfig(batch_size=self.evaluation.batch_size)
-        return self.model_copy(update={"decision": "plain", "evaluation": evaluation}).of_trial()
+        return self.model_copy(update={"decision": SLOTS["decision"], "evaluation": evaluation}).of_trial()
 
     def of_trial(self) -> Self:
         """These settings, with the defaults of the decision rules that it does not use, and none of their code."""
-        unused = {"additive": AdditiveConfig(), "bayes": BayesConfig(), "decision_options": {}}
-        unused.pop("decision_options" if is_plugin(self.decision) else self.decision, None)
+        unused: dict[str, Any] = {name: BUILT_IN[name]() for name in RULE_GROUPS if name != self.decision}
+        unused |= {} if is_plugin(self.decision) else {"decision_options": {}}
         code = {module: self.code[module] for module in own_modules(vars(self))}
         return self.model_copy(update=unused | {"code": code})
 
-    def own_files(self, *slots: str) -> list[Path]:
-        """What its own parts in these slots read: the files that their code or their options name."""
-        files = []
-        for slot in filter(lambda slot: is_plugin(getattr(self, slot)), slots):
-            options = getattr(self, f"{slot}_options").values()
-            texts = (each for value in options for each in (value if isinstance(value, list) else [value]))
-            files += self.code[module_of(getattr(self, slot))].inputs
-            files += [Path(text).absolute() for text in texts if isinstance(text, str) and os.path.isfile(text)]  # noqa: PTH113 (any text)
-        return files
-
-    def _own(self, slot: str) -> dict[str, Any]:
-        """What a user's part in that slot adds to a key."""
-        if not is_plugin(name := getattr(self, slot)):
-            return {}
-        options = {f"{slot}_options.{key}": value for key, value in getattr(self, f"{slot}_options").items()}
-        return options | {f"{slot}.code": self.code[module_of(name)].digest}
+    def as_teacher(self) -> Self:
+        """The same training run, as a trial that never reads the test split."""
+        return self.of_run().model_copy(update={"evaluation": EvaluationConfig(test=False)})
 
 
 def own_modules(settings: Mapping[str, Any]) -> list[str]:
     """The users' modules that these settings name."""
     parts = (str(settings.get(slot)).strip() for slot in PLUGGABLE)
     return list(dict.fromkeys(module_of(name) for name in parts if re.fullmatch(OWN_PART, name)))
-
-
-def _divides(key: str, value: int, parts: int, what: str) -> None:
-    if value % parts:
-        closest = max(1, round(value / parts)) * parts
-        raise ValueError(f"{key} ({value}) must be a multiple of {what} ({parts}). The nearest is {closest}.")

@@ -40,6 +40,7 @@ class Purpose(IntEnum):
     OBJECTIVE = 2
     MATCH = 3
     FLIP = 4
+    KEEP = 5
 
 
 class StepRandom:

@@ -111,6 +111,13 @@ class Scenes:
         offsets = ragged.offsets_of(kept)[self.relation_offsets]
         return replace(self, relations=self.relations[kept], relation_offsets=offsets)
 
+    def with_new_relations(self, relations: np.ndarray) -> Scenes:
+        """The same boxes with these relations [R, 3], whose subjects and objects are rows of `boxes`."""
+        images = self.box_images[relations[:, 0]]
+        within = np.column_stack([relations[:, :2] - self.box_offsets[images, None], relations[:, 2]])
+        offsets = ragged.offsets_of(np.bincount(images, minlength=len(self)))
+        return replace(self, relations=within[np.argsort(images, stable=True)], relation_offsets=offsets)
+
     def annotation_keys(self) -> list[bytes]:
         """For each image, what a copy of it has too: its size, labelled boxes and relations, in any order."""
         objects = np.column_stack([self.boxes, self.labels]).astype(np.float32)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from pydantic import TypeAdapter
 
-from sgg.config.trial import BayesConfig, TrialConfig
+from sgg.config.trial import RULE_GROUPS, TrialConfig
 from sgg.data.checks.leaks import require_distinct_splits
 from sgg.data.image_index import forget_image_indexes, require_images
 from sgg.data.image_io import File, as_rgb, fits, open_image
@@ -21,7 +21,8 @@ from sgg.inference.predict import predict
 from sgg.inference.saved_model import SavedModel
 from sgg.inference.scene_graph import SceneGraph, named
 from sgg.io.typed_json import Box, checked
-from sgg.methods.rules import Rule
+from sgg.methods.registry import BUILT_IN, SLOTS
+from sgg.methods.rule import Rule
 from sgg.metrics.evaluator import Summary
 from sgg.metrics.ranking import TOP
 from sgg.metrics.relation_nms import suppressed
@@ -42,8 +43,11 @@ OVERRIDABLE = (
     *("mode", "data", "vision.detector", "vision.detections", "vision.detection_gaps", "vision.hf_detector"),
     *("vision.max_detections", "train.precision", "evaluation.open_images", "evaluation.zero_shot"),
     "evaluation.batch_size",
-    *("evaluation.relation_nms", "decision", "additive.tau", *(f"bayes.{name}" for name in BayesConfig.model_fields)),
+    *("evaluation.relation_nms", "decision"),
+    *(f"{rule}.{name}" for rule in RULE_GROUPS for name in BUILT_IN[rule].model_fields),
 )
+# Only training uses these, so a model needs none of their code.
+AFTER_TRAINING = {slot: SLOTS[slot] for slot in ("relabel", "sampler", "objective")} | {"teacher": None}
 UNKNOWN_IN_REFERENCE = ("model.heads", "model.frequency_bias", "vision.image_size", "validation_images")
 
 
@@ -61,7 +65,7 @@ class Model:
         own_mode, is_ours = stored.get("mode"), trained.vocabulary is not None
         allowed = OVERRIDABLE + (() if is_ours else UNKNOWN_IN_REFERENCE)
         allowed += ("vision.backbone",) if "backbone" in trained.identity else ()  # a folder, which may have moved
-        for rule in {"additive", "bayes"} - {stored.get("decision")}:  # 0.2.0 stored those of the run's first trial
+        for rule in set(RULE_GROUPS) - {stored.get("decision")}:  # 0.2.0 stored those of the run's first trial
             stored = {key: value for key, value in stored.items() if not key.startswith(f"{rule}.")}
         if fixed := [key for key in self._changes if key not in allowed]:
             raise InputError(f"{fixed[0]} does not apply to a trained model. These do: {', '.join(allowed[2:])}.")
@@ -76,7 +80,7 @@ class Model:
                 "vision.hf_detector": None,
                 "vision.box_labels": False,
             }
-        settings = stored | self._changes | {"objective": "cross_entropy"}  # only training needs that
+        settings = stored | self._changes | AFTER_TRAINING
         if settings["model.frequency_bias"] is UNKNOWN:
             raise InputError(f"{path} {BIAS_UNKNOWN}")
         self.config = TrialConfig.parse(nest(settings) | {"code": trained.code(settings, trust=trust_code)})
@@ -85,7 +89,7 @@ class Model:
         if own_mode not in (None, self.config.mode):
             raise InputError(f"{path} was trained in {own_mode}, and cannot be scored in {self.config.mode}.")
         for key in self._changes:
-            if key.startswith(("bayes.", "additive.")) and key not in self.config.decision_settings():
+            if key.partition(".")[0] in RULE_GROUPS and key not in self.config.decision_settings():
                 raise InputError(f"{key} has no effect on this model. Also set decision={key.partition('.')[0]}.")
         self._hardware = Hardware.choose(has_gpu(), self.config.train.precision)
 

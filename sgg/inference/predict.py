@@ -16,7 +16,7 @@ from sgg.data.scenes import Scenes
 from sgg.inference.pair_pruning import pairs_with_reverses, top_candidate_pairs
 from sgg.io.files import digest
 from sgg.io.tensor_files import is_whole, load_tensors, save_tensors
-from sgg.methods.rules import Plain, Rule
+from sgg.methods.rule import Plain, Rule
 from sgg.metrics.evaluator import PROBABILITIES_AT_ONCE, Evaluator, Summary, batch_cost
 from sgg.metrics.prediction_file import empty_line, lines
 from sgg.metrics.ranking import Predictions

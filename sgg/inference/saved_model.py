@@ -10,16 +10,15 @@ import torch
 from torch import Tensor
 
 from sgg.config.plugins import Code
+from sgg.config.recipes import on_recipe
 from sgg.config.trial import PLUGGABLE, TrialConfig, own_modules
-from sgg.data.scenes import Scenes
-from sgg.data.statistics import Counts, TrainStatistics
+from sgg.data.statistics import Counts
 from sgg.errors import InputError, abridged
 from sgg.inference.predict import evaluate
 from sgg.io.files import cache_folder, fingerprint, read_json, read_record
 from sgg.io.reference_weights import fill, read_checkpoint
 from sgg.io.tensor_files import load_tensors, under
-from sgg.methods.distributions import pair_recall
-from sgg.methods.rules import Plain, Rule
+from sgg.methods.rule import Plain, Rule
 from sgg.metrics.evaluator import Summary
 from sgg.metrics.recall import recalls
 from sgg.metrics.zero_shot import zero_shot_mask
@@ -28,13 +27,11 @@ from sgg.models.relation_model import RelationModel
 from sgg.runtime.device import Hardware
 from sgg.runtime.memory import memory_for
 from sgg.trial.batch_sources import open_batch_source
-from sgg.trial.build import build_distributions, build_model, build_rule
+from sgg.trial.build import ModelSpec, build_model
 from sgg.trial.inputs import usual_zero_shot_file
-from sgg.trial.outputs import CONFIG, STATISTICS, WEIGHTS
+from sgg.trial.outputs import ANNOTATED, CONFIG, STATISTICS, WEIGHTS
+from sgg.utils.dotted_keys import flatten, nest
 from sgg.vision.linear_probe import Probe
-
-# A reference checkpoint is only evaluated, but a trial's settings include some for training.
-UNTRAINED = {"optimizer": "sgd", "lr": 1, "batch_size": 1, "steps": 1, "schedule": "constant"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,7 @@ class SavedModel:
     training: dict[str, Any] = field(default_factory=dict)  # how its checkpoint was chosen
     identity: dict[str, Any] = field(default_factory=dict)  # the fingerprints of what it was trained on
     counts: Counts | None = None  # for decision rules
+    annotated: np.ndarray | None = None  # [T, 3] the triplets of its training split, before any relabelling
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -63,21 +61,25 @@ class SavedModel:
         weights, settings = reference_checkpoint.convert(read_checkpoint(path), path)
         settings["model"] |= reference_config.model_settings(named, settings)
         given: dict[str, Any] = {"mode": mode} if (mode := reference_config.mode(named)) else {}
-        given |= {"features": "live", "vision": {"detector": path}, "seed": 0, "train": UNTRAINED}
-        return cls(settings | given, weights, path, cache_folder())
+        given |= {"features": "live", "vision": {"detector": path}, "seed": 0}
+        return cls(nest(on_recipe(flatten(settings | given))), weights, path, cache_folder())
 
     @classmethod
     def of_folder(cls, folder: Path) -> Self:
         """A trial that stopped at validation has only its settings, and the rest is in its training run's folder."""
         record = read_record(folder / CONFIG)
-        home = next((each for each in (folder, folder.parent) if (each / WEIGHTS).exists()), None)
+        home = next(
+            (each for each in (folder, folder.parent) if (each / WEIGHTS).exists() and (each / STATISTICS).exists()),
+            None,
+        )
         if home is None:
             raise InputError(
                 f"{folder} has no weights. Its training has not ended, or it was copied without the folder above it."
             )
         weights, notes = load_tensors(home / WEIGHTS)
         outputs = (each for each in folder.parents[1:3] if (each / "trials") in folder.parents)
-        stored = load_tensors(home / STATISTICS)[0] if (home / STATISTICS).exists() else {}
+        stored = {name: column.numpy() for name, column in load_tensors(home / STATISTICS)[0].items()}
+        annotated = stored.pop(ANNOTATED, stored["triplets"][:, :3])
         return cls(
             record["config"],
             weights,
@@ -86,7 +88,8 @@ class SavedModel:
             (notes["classes"], notes["predicates"]),
             notes["training"],
             record["identity"],
-            Counts(**{name: column.numpy() for name, column in stored.items()}) if stored else None,
+            Counts(**stored),
+            annotated,
         )
 
     @property
@@ -106,26 +109,20 @@ class SavedModel:
             if self.identity[name] != config.vision.fingerprints(False).get(name):
                 raise InputError(f"{getattr(config.vision, name)} is not the {name} that {self.path} was trained on.")
         width = self.weights["backbone.object_embedding.weight"].shape[1]
-        blank = config.model_copy(
-            update={
-                "model": config.model.model_copy(update={"embedding": width}),
-                "camodule": config.camodule.model_copy(update={"rules": False}),
-            }
-        )
-        vectors = self.counts.word_vectors if self.counts else None
-        with torch.random.fork_rng(devices=[]):  # building seeds torch, which the caller's program must not notice
-            model = build_model(blank, TrainStatistics(Scenes.of([]), *self.sizes), vectors, self.counts)
+        spec = ModelSpec.of(config, *self.sizes, width)
+        with torch.random.fork_rng(devices=[]):  # building draws random numbers, which the caller must not notice
+            model = build_model(spec, self.counts)
         fill(model, self.weights, self.path)
         return model
 
     def rule(self, config: TrialConfig) -> Rule:
-        if config.decision == "plain":
+        if not (part := config.part("decision")):
             return Plain()
         if self.counts is None:
             raise InputError(
                 f"{self.path} comes without its training counts, which the rule '{config.decision}' needs."
             )
-        return build_rule(config, self.counts)
+        return part.build(self.counts, config.train.steps)
 
     def on_device(self, config: TrialConfig, device: torch.device) -> tuple[RelationModel, Rule]:
         with memory_for("loading the model", "model.hidden or model.pair"):
@@ -174,8 +171,8 @@ class SavedModel:
 
     def trained_on(self, config: TrialConfig) -> np.ndarray:
         """[T, 3] the triplets of its training. A reference checkpoint had the dataset of `config`."""
-        if self.counts:
-            return self.counts.triplets[:, :3]
+        if self.annotated is not None:
+            return self.annotated
         dataset = config.source.load()
         splits = [dataset.train, dataset.val] if self.saw_validation(config) else [dataset.train]
         return np.unique(np.concatenate([split.triplets for split in splits]), axis=0)
@@ -215,8 +212,8 @@ class SavedModel:
                 summary.scores.update(
                     {f"listed_{name}": score for name, score in other.items() if name.startswith("zR")}
                 )
-            if config.logit_module == "camodule" and self.counts:
-                completed = build_distributions(config, self.counts).pairs
-                summary.scores.update(pair_recall(self.counts.pairs, completed, truth.triplets[:, :2]))
+            if self.counts:
+                for part in config.parts("logit_module", "decision"):
+                    summary.scores.update(part.scores(self.counts, truth.triplets))
             summaries[split] = summary
         return summaries

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from platformdirs import user_cache_dir
 from safetensors import SafetensorError, safe_open
 
 from sgg.errors import DataChanged, InputError
@@ -104,7 +105,7 @@ def digest(value: Any) -> str:
 
 def cache_folder() -> Path:
     """Where things that can be made again are kept between calls."""
-    return Path(os.environ.get("SGG_CACHE") or "~/.cache/sgg").expanduser().absolute()
+    return Path(os.environ.get("SGG_CACHE") or user_cache_dir("sgg")).expanduser().absolute()
 
 
 class FileState(NamedTuple):

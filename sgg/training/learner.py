@@ -12,12 +12,13 @@ from sgg.config.trial import TrialConfig
 from sgg.data.batch import Batch
 from sgg.errors import InputError
 from sgg.io.tensor_files import prefixed, under
+from sgg.methods.objective import CrossEntropy
 from sgg.models.relation_model import RelationModel
 from sgg.runtime.device import Hardware
 from sgg.runtime.memory import memory_for
 from sgg.training.loader import TrainBatch
 from sgg.training.optimizer import build_optimizer, finished, learning_rate
-from sgg.trial.build import build_model, build_objective
+from sgg.trial.build import initial_model
 from sgg.trial.data import TrialData
 
 Status = Literal["training", "finished", "pruned", "diverged"]
@@ -52,9 +53,11 @@ class Learner:
     def __init__(self, config: TrialConfig, data: TrialData, hardware: Hardware) -> None:
         self.config, self.hardware = config, hardware
         with memory_for("building the model", "model.hidden or model.pair"):
-            self.model = build_model(config, data.statistics, data.word_vectors).to(hardware.device)
+            self.model = initial_model(config, data).to(hardware.device)
             self._forward = hardware.worker_group.parallel(_ForwardPass(self.model), may_skip=bool(config.code))
-            self.objective = build_objective(config, data.statistics.summary(data.word_vectors)).to(hardware.device)
+            objective = config.part("objective")
+            self.objective = objective.build(data.counts, config.train.steps) if objective else CrossEntropy()
+            self.objective.to(hardware.device)
             self.optimizer = build_optimizer(self.model, config.train)
         self._parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self._scaler = hardware.scaler()

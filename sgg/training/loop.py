@@ -5,6 +5,7 @@ A step's randomness comes from the seed and its number alone, so on a CPU it res
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,10 @@ class Trainer:
         self.probe = fitted_probe(config, out, hardware.device)
         training = open_batch_source(config, "train", out, hardware.device, self.probe, training=True)
         self.validation = open_batch_source(config, "val", out, hardware.device, self.probe)
-        self.loader = TrainLoader(config, training, hardware)
+        if config.part("relabel"):
+            training = replace(training, scenes=data.statistics.scenes)
+        sampler = part.build(data.counts, config.train.steps) if (part := config.part("sampler")) else None
+        self.loader = TrainLoader(config, training, hardware, sampler)
         self.learner = Learner(config, data, hardware)
         self._is_checked = False
 

@@ -8,15 +8,16 @@ from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 
 from sgg import CORE_VERSION
 from sgg.config.trial import TrialConfig
 from sgg.data.published import is_usual_list
 from sgg.data.word_vectors import without_vector
-from sgg.errors import TrialPruned
+from sgg.errors import InputError, TrialPruned
 from sgg.inference.saved_model import SavedModel
 from sgg.io.files import FileWatcher, has_record, link, read_record, write_record
 from sgg.io.tensor_files import prefixed, save_tensors
@@ -24,17 +25,18 @@ from sgg.metrics.zero_shot import read_triplets, zero_shot_origin
 from sgg.runtime.device import Hardware, cpu_threads
 from sgg.training.checkpoints import drop_checkpoints
 from sgg.training.loop import PruneCheck, Trainer
+from sgg.training.relabelling import new_relations
 from sgg.trial.batch_sources import fill_cache
 from sgg.trial.data import TrialData
 from sgg.trial.inputs import input_files
 from sgg.trial.keys import Trial
-from sgg.trial.outputs import CONFIG, TrialFiles
+from sgg.trial.outputs import ANNOTATED, CONFIG, ResultRecord, TrainingRecord, TrialFiles
 from sgg.vision.feature_cache import Shard
 
 
 def run_trial(
     trial: Trial, out: Path, *, gpu: bool = False, threads: int = 1, should_prune: PruneCheck | None = None
-) -> dict[str, Any]:
+) -> ResultRecord:
     """Do what is left of a trial under `out`, and return its result. Each worker of a process group calls this."""
     files, hardware = TrialFiles(out, trial.run_key, trial.key), Hardware.choose(gpu, trial.config.train.precision)
     worker_group = hardware.worker_group
@@ -44,17 +46,31 @@ def run_trial(
             data = TrialData.load(trial.config)
             trial.check_unchanged()
             trained_before = worker_group.on_rank_zero(partial(_tidy, files))
+            if trial.teacher and not trained_before:
+                _train_teacher(trial.teacher, out, gpu, threads, hardware)
+            if trial.config.part("relabel"):
+                data = data.relabelled(worker_group.on_rank_zero(partial(new_relations, trial, data, files, hardware)))
             if not trained_before:
                 _train(trial, data, hardware, files, watch, should_prune)
             worker_group.on_rank_zero(partial(drop_checkpoints, files))
             _score(trial, data, hardware, files, watch, trained_before)
-        return worker_group.on_rank_zero(partial(read_record, files.result))
+        return worker_group.on_rank_zero(files.read_result)
 
 
 def run_extraction(shard: Shard, out: Path, *, gpu: bool = False, threads: int = 1) -> None:
     """Fill a part of the cache ahead of the trials that need it, which would otherwise do so themselves."""
     with cpu_threads(threads):
         fill_cache(shard, out, Hardware.choose(gpu, "float32").device)
+
+
+def _train_teacher(teacher: Trial, out: Path, gpu: bool, threads: int, hardware: Hardware) -> None:
+    """In an experiment the scheduler has done this already, unless that failed."""
+    if hardware.worker_group.on_rank_zero(lambda: TrialFiles(out, teacher.run_key, teacher.key).has_model):
+        return
+    try:
+        run_trial(teacher, out, gpu=gpu, threads=threads)
+    except FloatingPointError as error:
+        raise InputError(f"Its teacher diverged. {error}") from error
 
 
 def _tidy(files: TrialFiles) -> bool:
@@ -97,12 +113,14 @@ def _write_config(path: Path, trial: Trial, config: TrialConfig) -> None:
     identity = {"core_version": CORE_VERSION, **trial.inputs}
     if trial.rule_inputs and config.decision != "plain":
         identity["decision_files"] = trial.rule_inputs
+    if trial.teacher:
+        identity["teacher"] = trial.teacher.run_key
     write_record(path, {**settings, "identity": identity})
 
 
 def _save_weights(trainer: Trainer, files: TrialFiles) -> None:
     config, dataset, state = trainer.config, trainer.data.dataset, trainer.learner.state
-    training: dict[str, Any] = {
+    training: TrainingRecord = {
         "selected_by": config.select_by,
         "selected_step": state.best_step,
         "steps": state.step,
@@ -145,7 +163,7 @@ def _score(
     listed = config.scored_splits.get("test")
     if config.decision_settings() or listed or config.evaluation.open_images:
         _save_trial_model(trial, files)
-    result = {
+    result: ResultRecord = {
         "key": trial.key,
         "run_key": trial.run_key,
         "finished": time.time(),
@@ -161,18 +179,22 @@ def _score(
         else without_vector(data.word_vectors, dataset.classes),
         "decision": config.decision,
         "relation_nms": config.evaluation.relation_nms,
-        **trained.training,
+        **cast(TrainingRecord, trained.training),
         "test_seconds_per_image": summaries["test"].seconds / len(dataset.test) if "test" in summaries else None,
-        **{split: summary.scores for split, summary in summaries.items()},
-        "predicates": dataset.predicates[1:],
+        "val": summaries["val"].scores,
+        "predicates": list(dataset.predicates[1:]),
         "per_predicate": {split: summary.per_predicate for split, summary in summaries.items()},
     }
+    if "test" in summaries:
+        result["test"] = summaries["test"].scores
     write_record(files.result, result)
 
 
 def _save_counts(data: TrialData, files: TrialFiles) -> None:
     if not files.statistics.exists():
-        counts = vars(data.statistics.summary(data.word_vectors))
+        counts = dict(vars(data.counts))
+        if files.relabelled.exists():
+            counts[ANNOTATED] = np.unique(data.dataset.train.triplets, axis=0)
         tensors = {name: torch.from_numpy(column) for name, column in counts.items() if column is not None}
         save_tensors(files.statistics, tensors, {"classes": data.dataset.classes})
 

@@ -32,4 +32,6 @@ def probe_cache_spec(config: TrialConfig) -> CacheSpec | None:
 def cache_specs(config: TrialConfig, *, trained: bool = False) -> list[CacheSpec]:
     """All the cached views that a trial needs before it can start."""
     training = [] if trained else [probe_cache_spec(config), cache_spec(config, "train", training=True)]
+    if config.teacher_config and not trained:
+        training.append(cache_spec(config.teacher_config, "train"))
     return list(filter(None, [*training, *(cache_spec(config, split) for split in config.scored_splits)]))

@@ -1,15 +1,17 @@
 """Everything that a trial reads, loaded and checked against its settings. This imports no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from sgg.config.trial import TrialConfig
 from sgg.data.scenes import Dataset
-from sgg.data.statistics import BAYES_TABLE, BIAS_TABLE, TrainStatistics, require_table
-from sgg.data.word_vectors import OWN_VECTORS, class_vectors, unknown_notice
+from sgg.data.statistics import BIAS_TABLE, Counts, TrainStatistics, require_table
+from sgg.data.word_vectors import class_vectors, unknown_notice
 from sgg.errors import InputError
+from sgg.methods.registry import SLOTS
 from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
 from sgg.trial.inputs import usual_zero_shot_file, word_vectors_file
 
@@ -26,16 +28,21 @@ class TrialData:
         dataset = config.source.load()
         if not (dataset.train.usable().box_counts > 1).any() or not len(dataset.val):
             raise InputError(f"{config.data} has too few training images with two usable boxes and a relation.")
-        sizes = len(dataset.classes) - 1, len(dataset.predicates) - 1
-        if config.model.frequency_bias != "none":
-            require_table(*sizes, *BIAS_TABLE)
-        if config.decision == "bayes":
-            require_table(*sizes, *BAYES_TABLE)
+        check_parts(config)
         zero_shot = zero_shot_masks(config)
         statistics = TrainStatistics(dataset.train, len(dataset.classes), len(dataset.predicates), dataset.bias_scenes)
         data = cls(dataset, statistics, _word_vectors(config, dataset), zero_shot)
         data.require(config.select_by, "train.select_by")
         return data
+
+    @cached_property
+    def counts(self) -> Counts:
+        return self.statistics.summary(self.word_vectors)
+
+    def relabelled(self, relations: np.ndarray) -> Self:
+        """With other training relations [R, 3], as a relabeller gives them. What is zero-shot stays as it was."""
+        scenes = self.dataset.train.usable().with_new_relations(relations)
+        return replace(self, statistics=replace(self.statistics, scenes=scenes, bias_scenes=None))
 
     def notices(self) -> list[str]:
         if self.word_vectors is None:
@@ -46,6 +53,16 @@ class TrialData:
         """Refuse to choose by a metric that validation cannot give."""
         if "zR" in metric and not self.zero_shot["val"].any():
             raise InputError(f"{key} is {metric}, but the validation split has no zero-shot relation.")
+
+
+def check_parts(config: TrialConfig) -> None:
+    """Refuse a model or method that cannot work on the trial's dataset."""
+    dataset = config.source.load()
+    sizes = len(dataset.classes) - 1, len(dataset.predicates) - 1
+    if config.model.frequency_bias != "none":
+        require_table(*sizes, *BIAS_TABLE)
+    for part in config.parts(*SLOTS):
+        part.check_data(*sizes, has_word_vectors=bool(config.word_vectors or word_vectors_file(config)))
 
 
 def zero_shot_masks(config: TrialConfig) -> dict[str, np.ndarray]:
@@ -62,11 +79,6 @@ def zero_shot_masks(config: TrialConfig) -> dict[str, np.ndarray]:
 def _word_vectors(config: TrialConfig, dataset: Dataset) -> np.ndarray | None:
     path = word_vectors_file(config)
     if path is None:
-        if config.logit_module == "camodule" and config.camodule.rules:
-            raise InputError(
-                "CAModule's Rules 1 and 2 need word vectors. Set word_vectors to a GloVe file or to glove.6B.200d, "
-                f"put one named {OWN_VECTORS} in the dataset's folder, or set camodule.rules to false."
-            )
         return None
     vectors = class_vectors(path, dataset.classes, config.model.embedding)
     if config.model.embedding not in (None, vectors.shape[1]):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 from sgg import CORE_VERSION
-from sgg.config.trial import TrialConfig
+from sgg.config.trial import TRAINED, TrialConfig
 from sgg.data.image_index import index_images
 from sgg.errors import DataChanged
 from sgg.io.files import digest, fingerprint
@@ -21,6 +21,7 @@ class Trial:
     test_inputs: list[str | None]  # and of what only testing does
     rule_inputs: str | None = None  # and of what a user's decision rule does
     rerun: int = 0  # how often its run was asked for again
+    teacher: "Trial | None" = None  # whose model its relabeller gets
 
     @classmethod
     def of(cls, config: TrialConfig) -> Self:
@@ -34,16 +35,18 @@ class Trial:
             inputs |= vision_of(config).fingerprints(config.mode == "sgdet")
             test_inputs += [index_images(source, "test").fingerprint] if config.evaluation.test else []
             config = config.model_copy(update={"vision": config.vision.model_copy(update={"flip": flips(config)})})
-        for slot in ("backbone", "head", "logit_module", "objective"):
+        for slot in TRAINED:
             if files := config.own_files(slot):
                 inputs[f"{slot}_files"] = fingerprint(*files)
-        return cls(
-            config, inputs, test_inputs, fingerprint(*files) if (files := config.own_files("decision")) else None
-        )
+        rule_inputs = fingerprint(*files) if (files := config.own_files("decision")) else None
+        teacher = cls.of(config.teacher_config) if config.teacher_config else None
+        return cls(config, inputs, test_inputs, rule_inputs, teacher=teacher)
 
     def check_unchanged(self) -> None:
-        if replace(Trial.of(self.config), rerun=self.rerun) != self:
+        if replace(Trial.of(self.config), rerun=self.rerun, teacher=self.teacher) != self:
             raise DataChanged
+        if self.teacher:
+            self.teacher.check_unchanged()
 
     def under_plain_rule(self) -> Self:
         """The trial that scores the same weights in the same way, without its decision rule."""
@@ -52,7 +55,8 @@ class Trial:
     @cached_property
     def run_key(self) -> str:
         """Names the training run: all that decides the weights. Trials that share it train once."""
-        return digest([CORE_VERSION, self.config.training_settings(), self.inputs, self.rerun])
+        teacher = self.teacher and self.teacher.run_key
+        return digest([CORE_VERSION, self.config.training_settings(), self.inputs, self.rerun, teacher])
 
     @cached_property
     def key(self) -> str:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -14,6 +14,43 @@ from sgg.io.files import atomic, has_record, open_arrays, read_record, stamp, un
 
 Status = Literal["pending", "running", "interrupted", "failed", "done"]
 CONFIG, WEIGHTS, STATISTICS = "config.json", "weights.safetensors", "statistics.safetensors"  # together, a model
+ANNOTATED = "annotated_triplets"  # among a relabelled run's statistics: zero-shot means absent from these
+
+
+Scores = dict[str, float | None]
+
+
+class TrainingRecord(TypedDict):
+    """How a run's weights came about."""
+
+    selected_by: str
+    selected_step: int
+    steps: int
+    train_seconds: float
+    train_seconds_per_image: NotRequired[float]
+
+
+class ResultRecord(TrainingRecord):
+    """What result.json holds."""
+
+    key: str
+    run_key: str
+    finished: float
+    features: str
+    extractor: str | None
+    synthetic: bool
+    caveat: str | None
+    images: dict[str, int]  # by split
+    zero_shot: str  # which triplets counted as such
+    usual_zero_shot_list: NotRequired[bool]  # 0.2.0 did not store it
+    without_word_vector: list[str] | None
+    decision: str
+    relation_nms: bool
+    test_seconds_per_image: float | None
+    val: Scores
+    test: NotRequired[Scores]
+    predicates: list[str]  # without background
+    per_predicate: dict[str, dict[str, list[float | None]]]  # by split and metric
 
 
 @dataclass(frozen=True)
@@ -48,6 +85,7 @@ class TrialFiles:
         self.previous_checkpoint = self.folder / "previous-checkpoint.safetensors"
         self.weights = self.folder / WEIGHTS  # marks the end of training
         self.statistics = self.folder / STATISTICS
+        self.relabelled = self.folder / "relabelled.safetensors"
         self.logits = self.folder / "validation-logits"
         self.ranks = self.folder / key / "ranks.safetensors"
         self.predictions = self.folder / key / "predictions.jsonl"
@@ -58,6 +96,13 @@ class TrialFiles:
     def model(self) -> Path:
         """The folder that stands for the trained model. A trial with its own rule or protocol has one."""
         return self.result.parent if (self.result.parent / CONFIG).exists() else self.folder
+
+    @property
+    def has_model(self) -> bool:
+        return self.weights.exists() and self.statistics.exists()
+
+    def read_result(self) -> ResultRecord:
+        return cast(ResultRecord, read_record(self.result))
 
     def lock(self) -> FileLock:
         """The lock that is held by the process that works in this folder."""
@@ -84,9 +129,10 @@ class TrialFiles:
 
 
 def training_triplets(model: Path, dataset: Dataset) -> np.ndarray:
-    """[T, 3] those that the model in this folder was trained on."""
+    """[T, 3] the annotated triplets that the model in this folder was trained on."""
     file = next(filter(Path.exists, (model / STATISTICS, model.resolve().parent / STATISTICS)), model / STATISTICS)
     with open_arrays(file, "Give a trained model's folder.") as stored:
         if json.loads(stored.metadata()["sgg"])["classes"] != list(dataset.classes):
             raise InputError(f"{model} was trained on other classes than this dataset has.")
-        return stored.get_tensor("triplets")[:, :3]
+        names = stored.keys()
+        return stored.get_tensor(ANNOTATED if ANNOTATED in names else "triplets")[:, :3]

@@ -17,6 +17,8 @@ class Reruns:
         self._counts: dict[str, int] = {}
 
     def latest(self, trial: Trial) -> Trial:
+        if trial.teacher:
+            trial = replace(trial, teacher=self.latest(trial.teacher))
         if trial.run_key not in self._counts:
             last = replace(trial, rerun=self._stored.get(trial.run_key, 0))
             has_started = self._again and TrialFiles(self._out, last.run_key, last.key).config.exists()

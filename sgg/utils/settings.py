@@ -134,3 +134,9 @@ def _settings_in(annotation: Any) -> type[Settings] | None:
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         return annotation
     return next(filter(None, map(_settings_in, get_args(annotation))), None)
+
+
+def require_multiple(key: str, value: int, parts: int, what: str) -> None:
+    if value % parts:
+        closest = max(1, round(value / parts)) * parts
+        raise ValueError(f"{key} ({value}) must be a multiple of {what} ({parts}). The nearest is {closest}.")

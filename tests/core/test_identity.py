@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from sgg.config.trial import BayesConfig
 from sgg.data.source import Source
 from sgg.errors import InputError
 from sgg.io import files
+from sgg.methods import bayes
 from sgg.training.run import run_trial
 from sgg.trial.keys import Trial
 from sgg.trial.outputs import MetricLog
@@ -72,7 +72,7 @@ def test_every_setting_that_is_used_is_in_the_key():
         ({"objective": "eicr"}, "eicr__environments", ["normal"]),
         ({"objective": "eicr"}, "eicr__curriculum", "normal"),
         ({"decision": "additive"}, "additive__tau", 0.5),
-        *(({"decision": "bayes"}, f"bayes__{name}", 0.123) for name in BayesConfig.model_fields),
+        *(({"decision": "bayes"}, f"bayes__{name}", 0.123) for name in bayes.Config.model_fields),
     ],
 )
 def test_a_methods_setting_changes_the_key_of_its_trial_and_no_other(method, setting, value):

@@ -6,9 +6,9 @@ from torch.nn.functional import cross_entropy
 
 from sgg.data.scenes import Scenes
 from sgg.data.statistics import Counts, TrainStatistics
-from sgg.methods.camodule import Block, CAModule
-from sgg.methods.distributions import Distributions, infer_pairs, similarity
-from sgg.methods.eicr import EICR
+from sgg.methods.camodule.distributions import Distributions, infer_pairs, similarity
+from sgg.methods.camodule.module import Block, CAModule
+from sgg.methods.eicr.objective import EICR
 from tests.helpers import scene
 
 

@@ -9,7 +9,6 @@ from torch import nn
 
 from sgg.data.batch import Batch
 from sgg.data.scenes import Scene, Scenes
-from sgg.data.statistics import TrainStatistics
 from sgg.data.transforms import resized
 from sgg.inference.predict import predict
 from sgg.io.reference_weights import fill
@@ -24,7 +23,7 @@ from sgg.models.relation_model import RelationModel
 from sgg.ops import ragged
 from sgg.runtime.device import Hardware
 from sgg.runtime.precision import without_tf32
-from sgg.trial.build import build_backbone, build_head
+from sgg.trial.build import ModelSpec, build_backbone, build_head
 from tests.helpers import DEVICES, GOLDEN, NEEDS_CUDA, tiny_config
 
 BACKBONES = ["motifs", "vctree", "transformer"]
@@ -58,11 +57,11 @@ def golden_case(backbone, mode, images, device="cpu"):
     weights, settings = convert(load_file(GOLDEN / "models" / f"{backbone}-weights.safetensors"), "")
     widths = {f"model__{name}": width for name, width in (settings["model"] | {"heads": 4}).items()}
     config = tiny_config(backbone=settings["backbone"], mode=mode, features="live", vision__detector="", **widths)
-    counts = TrainStatistics(Scenes.of([]), 12, 8)
+    spec = ModelSpec.of(config, 12, 8, 16)
     model = RelationModel(
         GivenFeatures(joined("in.visual").to(device), joined("in.union").to(device)),
-        build_backbone(config, counts, torch.zeros(12, 16), visual_width=48),
-        build_head(config, counts, 48),
+        build_backbone(spec, torch.zeros(12, 16), visual_width=48),
+        build_head(spec, None, 48),
         nn.Parameter(torch.zeros(12, 12, 8)),
         None,
     )

@@ -1,4 +1,3 @@
-import inspect
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +8,6 @@ import torch
 from PIL import Image
 
 import sgg as api
-from sgg.config.trial import BayesConfig, CAModuleConfig, EICRConfig
 from sgg.data.image_io import open_image
 from sgg.data.source import Source
 from sgg.utils.dotted_keys import flatten
@@ -162,12 +160,3 @@ def test_the_api_ignores_nothing_and_leaves_the_callers_random_numbers_alone(mod
     ]:
         with pytest.raises(api.InputError, match=message):
             call()
-
-
-def test_the_torch_parts_have_the_defaults_of_the_settings():
-    for settings, part in [(BayesConfig, api.Bayes), (EICRConfig, api.EICR), (CAModuleConfig, api.CAModule)]:
-        ours = {
-            name: each.default for name, each in inspect.signature(part).parameters.items() if name != "environments"
-        }
-        shared = settings().model_dump(include=set(ours))
-        assert len(shared) > 1 and shared.items() <= ours.items()

@@ -8,10 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sgg.config.presets import on_recipe
+from sgg.config.recipes import on_recipe
 from sgg.data.sampling import assign_labels
 from sgg.data.scenes import Scene, Scenes
-from sgg.data.statistics import TrainStatistics
 from sgg.io.reference_weights import renamed
 from sgg.models.backbones import decoders
 from sgg.models.reference_checkpoint import COMMON, PREFIX, RENAMES
@@ -56,7 +55,7 @@ class Case:
         views = SimpleNamespace(counts=batch.counts, live_extractor=None, batch=lambda *_: (self.batch, truth))
         views.on_device = lambda batch, device: batch.map(lambda tensor: tensor.to(device))
         monkeypatch.setattr(loop, "open_batch_source", lambda *_, **__: views)
-        monkeypatch.setattr(learner, "build_model", lambda *_: model)
+        monkeypatch.setattr(learner, "initial_model", lambda *_: model)
         monkeypatch.setattr(decoders, "DROPOUT", 0)
         for module in model.modules():
             if isinstance(module, torch.nn.Dropout):
@@ -64,7 +63,7 @@ class Case:
             if isinstance(module, decoders.TreeDecoder):  # so that it passes on its best label
                 monkeypatch.setattr(module.eval(), "train", lambda mode=True, module=module: module)
         config = tiny_config(mode=mode, features="live", vision__detector="", **settings(backbone, run))
-        inputs = SimpleNamespace(statistics=TrainStatistics(truth, 12, 8), word_vectors=None)
+        inputs = SimpleNamespace()
         self.trainer = loop.Trainer(config, inputs, Hardware(torch.device(device)), None)
         self.train_batch = loader.TrainLoader(config, views, Hardware(torch.device("cpu")))[1]
 

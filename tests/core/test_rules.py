@@ -6,11 +6,13 @@ import torch
 
 from sgg.data.statistics import Counts
 from sgg.inference.pair_pruning import top_candidate_pairs
-from sgg.methods.bayes import Bayes
-from sgg.methods.distributions import pair_recall
-from sgg.methods.eicr import EICR
-from sgg.methods.rebalancing import Resampling, Reweighting
-from sgg.methods.rules import Additive, Multiplicative
+from sgg.methods.additive.rule import Additive
+from sgg.methods.bayes.rule import Bayes
+from sgg.methods.camodule.distributions import pair_recall
+from sgg.methods.eicr.objective import EICR
+from sgg.methods.multiplicative.rule import Multiplicative
+from sgg.methods.resampling.objective import Resampling
+from sgg.methods.reweighting.objective import Reweighting
 from sgg.metrics.ranking import Predictions
 from sgg.metrics.relation_nms import suppressed
 from sgg.ops import ragged

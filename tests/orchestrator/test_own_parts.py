@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from sgg.trial.keys import Trial
 from sgg.trial.outputs import MetricLog
 from tests.commands import run_here, sgg, sgg_json
 from tests.core.test_prediction import first_test_image
-from tests.helpers import TINY, example, examples, write_experiment
+from tests.helpers import ROOT, TINY, example, examples, write_experiment
 
 SCALED = """
 import sgg
@@ -170,3 +172,20 @@ def test_a_rule_is_not_in_training_mode(tmp_path):
     source += "    def forward(self, logits, classes): return (-logits if self.training else logits).softmax(1)\n"
     rows = run_here(own(tmp_path, source, decision="my_parts:Same"), tmp_path / "out")
     assert rows["own", 0]["test"] == rows["baseline", 0]["test"]
+
+
+def test_an_objective_can_declare_its_curriculum(tmp_path):
+    path = own(tmp_path, objective="my_parts:Focal", objective_options={"curriculum_end": 50})
+    assert [trial.template.config.curriculum_end for trial in Plan(load_spec(path)).trials] == [0, 50]
+
+
+def test_a_built_in_method_is_one_new_folder(tmp_path):
+    package = shutil.copytree(ROOT / "sgg", tmp_path / "sgg")
+    for file in shutil.copytree(package / "methods/additive", package / "methods/shifted").glob("*.py"):
+        file.write_text(file.read_text().replace("additive", "shifted"))
+    script = "import sgg, sys, json; settings = json.loads(sys.argv[1])\n"
+    script += "for name in ('additive', 'shifted'):\n"
+    script += "    print(sgg.train('toy:40', 'out', method=name, settings=settings | {f'{name}.tau': 3}).test)"
+    printed = subprocess.check_output([sys.executable, "-c", script, json.dumps(TINY)], cwd=tmp_path, text=True)
+    additive, shifted = printed.splitlines()
+    assert additive == shifted

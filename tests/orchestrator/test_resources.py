@@ -75,12 +75,12 @@ def test_small_trials_fill_gaps_but_never_starve_a_large_one(tmp_path):
     worker_group, capacity = {"resources.workers": 3, "train.steps": 999}, Capacity([{"CPU": 4}])
     scheduler = Scheduler(plan(tmp_path, worker_group, worker_group, {}, {}), tmp_path)
     assert admitted(scheduler, capacity) == [0, 2]
-    scheduler.finish(next(iter(scheduler.running.values())), Outcome("lost", "Killed."))
+    scheduler.finish(next(iter(scheduler.running.values())), Outcome("failed", "Broken."))
     assert admitted(scheduler, capacity) == [1]
 
     scheduler = Scheduler(plan(tmp_path, *[{"train.steps": 9999}] * 2, worker_group, {}), tmp_path)
     assert admitted(scheduler, capacity) == [0, 1]
-    scheduler.finish(next(iter(scheduler.running.values())), Outcome("lost", "Killed."))
+    scheduler.finish(next(iter(scheduler.running.values())), Outcome("failed", "Broken."))
     assert admitted(scheduler, capacity) == [2]
 
 

@@ -1,15 +1,13 @@
-"""The `bayes` rule: estimate each predicate's chance, then choose for the best expected mix of R and mR.
-
-docs/methods.md gives the reasoning, and what was tried and dropped.
-"""
+"""The rule itself, and the smoothing of its counts."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sgg.data.statistics import Counts
-from sgg.methods.distributions import similarity
-from sgg.methods.rules import Rule
+from sgg.methods.bayes import DEFAULT
+from sgg.methods.camodule.distributions import similarity
+from sgg.methods.rule import Rule
 
 # Pseudo-counts: how many examples each estimate needs to outweigh the coarser one that it is shrunk toward.
 OWN_PAIR, SIMILAR_PAIRS, ONE_CLASS = 10, 20, 20
@@ -25,11 +23,11 @@ class Bayes(Rule):
         self,
         counts: Counts,
         *,
-        gamma: float = 0.7,
-        mix: float = 0.35,
-        unseen: float = 0.5,
-        alpha: float = 0.7,
-        beta: float = 0.4,
+        gamma: float = DEFAULT.gamma,
+        mix: float = DEFAULT.mix,
+        unseen: float = DEFAULT.unseen,
+        alpha: float = DEFAULT.alpha,
+        beta: float = DEFAULT.beta,
     ) -> None:
         super().__init__()
         self.mix, self.unseen = mix, unseen

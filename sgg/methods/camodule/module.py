@@ -1,7 +1,4 @@
-"""CAModule (arXiv 2503.17862): a small transformer turns the training distributions into factors on the logits.
-
-It has no official code. docs/methods.md gives the choices that the paper leaves open.
-"""
+"""The module itself, and its encoder blocks."""
 
 from typing import Any, Self
 
@@ -10,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout
 
 from sgg.data.statistics import Counts
-from sgg.methods.distributions import Distributions
+from sgg.methods.camodule import DEFAULT
+from sgg.methods.camodule.distributions import Distributions
 
 FREQUENCY_FLOOR = 1e-8
 CLASS_PAIRS_AT_ONCE = 2048
@@ -30,10 +28,10 @@ class CAModule(nn.Module):
         self,
         distributions: Distributions,
         *,
-        width: int = 128,
-        heads: int = 4,
-        feed_forward: int = 256,
-        dropout: float = 0.1,
+        width: int = DEFAULT.width,
+        heads: int = DEFAULT.heads,
+        feed_forward: int = DEFAULT.feed_forward,
+        dropout: float = DEFAULT.dropout,
     ):
         super().__init__()
         for name, frequencies in distributions._asdict().items():
@@ -48,7 +46,7 @@ class CAModule(nn.Module):
         self.register_load_state_dict_post_hook(_forget_table)
 
     @classmethod
-    def of(cls, counts: Counts, *, alpha: float = 0.7, beta: float = 0.4, **sizes: Any) -> Self:
+    def of(cls, counts: Counts, *, alpha: float = DEFAULT.alpha, beta: float = DEFAULT.beta, **sizes: Any) -> Self:
         """Make the module from training counts. Rules 1 and 2 apply if the counts have word vectors."""
         return cls(Distributions.of(counts).with_rules(counts.word_vectors, alpha, beta), **sizes)
 

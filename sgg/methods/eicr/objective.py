@@ -1,7 +1,4 @@
-"""EICR: environment-invariant curriculum relation learning (Min et al., 2023).
-
-Environments, rates, weights and the penalty follow the official code; docs/methods.md says where we depart from it.
-"""
+"""The loss itself: three environments, their curriculum and the IRM penalty."""
 
 from collections.abc import Collection
 
@@ -10,9 +7,9 @@ import torch
 from torch import Tensor
 
 from sgg.data.statistics import Counts
+from sgg.methods.eicr import DEFAULT, ENVIRONMENTS
 from sgg.methods.objective import Objective
 
-ENVIRONMENTS = ("normal", "balanced", "over_balanced")
 FLOOR = 0.01
 BACKGROUND_BOOST = 10
 
@@ -35,11 +32,11 @@ class EICR(Objective):
         self,
         counts: Counts,
         *,
-        lambda_max: float = 0.9,
+        lambda_max: float = DEFAULT.lambda_max,
         curriculum_steps: int,
-        irm_weight: float = 1,
+        irm_weight: float = DEFAULT.irm_weight,
         environments: Collection[str] = ENVIRONMENTS,
-        scheduled: Collection[str] = ("normal", "over_balanced"),
+        scheduled: Collection[str] = DEFAULT.scheduled,
     ) -> None:
         super().__init__()
         self.lambda_max, self.curriculum_steps, self.irm_weight = lambda_max, curriculum_steps, irm_weight

@@ -1,30 +1,8 @@
-"""Named methods and recipes. Each is just settings, by dotted key."""
+"""The recipes: named starting values for the training settings."""
 
 from typing import Any
 
 from sgg.utils.settings import names_among
-
-SLOTS = ("head", "logit_module", "objective", "decision")
-# The slot that each part with a group of settings fills.
-SLOT_OF_GROUP = {
-    "camodule": "logit_module",
-    "eicr": "objective",
-    "reweighting": "objective",
-    "additive": "decision",
-    "bayes": "decision",
-}
-
-METHODS: dict[str, dict[str, Any]] = {
-    "baseline": {},
-    "camodule": {"logit_module": "camodule"},
-    "eicr": {"objective": "eicr"},
-    "camodule+eicr": {"logit_module": "camodule", "objective": "eicr"},
-    "reweighting": {"objective": "reweighting"},
-    "resampling": {"objective": "resampling"},
-    "additive": {"decision": "additive"},
-    "multiplicative": {"decision": "multiplicative"},
-    "bayes": {"decision": "bayes", "model.frequency_bias": "none"},
-}
 
 # The papers' code multiplies its configured rate by the batch size. These are the products.
 _RECIPES: dict[str, dict[str, Any]] = {
