@@ -29,9 +29,8 @@ def notebook():
         exec(compile(text, cell, "exec"), names)
         return names
 
-    run(
-        "import sgg, torch\nimport torch.nn.functional as F\nfrom operator import mul\nlogits = torch.ones(3)\nVALUE = 2"
-    )
+    run("import sgg, torch\nimport torch.nn.functional as F\nfrom operator import mul")
+    run("logits = torch.ones(3)\nVALUE = 2")
     run("def doubled(x):\n    return mul(2, x)")
     run("class Base(sgg.Objective):\n    def curves(self, step): return {'one': 1}")
     return run

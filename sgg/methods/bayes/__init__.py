@@ -1,6 +1,6 @@
 """The `bayes` rule: estimate each predicate's chance, then choose for the best expected mix of R and mR.
 
-docs/methods.md gives the reasoning.
+docs/methods.md gives the reasoning, and docs/design-studies.md the alternatives.
 """
 
 from typing import Any
