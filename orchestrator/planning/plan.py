@@ -263,7 +263,7 @@ def _check_space(name: str, space: Mapping[str, Range], template: TrialTemplate)
             except InputError as error:
                 raise InputError(f"{where} reaches an impossible value. {error}") from None
             if key in STEP_FRACTIONS and float(value or 0) > 1:
-                raise InputError(f"{where}: it is searched as a fraction of training, up to 1, not {value}.")
+                raise InputError(f"{where}: {key} is searched as a fraction of training, up to 1, not {value}.")
 
 
 def _check_sweep(swept: Swept, values: Sequence[Any], template: TrialTemplate) -> None:

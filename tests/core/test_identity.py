@@ -56,8 +56,7 @@ def test_every_setting_that_is_used_is_in_the_key():
         "additive.",
         "bayes.",
         "reweighting.",
-        "eicr.environments",
-        "eicr.curriculum",
+        "teacher",
     )
     settings = {
         key for key in config.dotted_keys() if not key.startswith(elsewhere) and "_options" not in key

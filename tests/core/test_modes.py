@@ -251,7 +251,15 @@ def test_odd_images_pass_through_every_mode(config, odd, out, extractor, backbon
     settings = config(mode, extractor, data=odd, backbone=backbone, train__steps=1, vision__detection_gaps=True)
     result = run_trial(Trial.of(settings), out)
     assert result["images"] == {"train": 3, "val": 3, "test": 3}
-    assert 0 <= result["test"]["R@100"] <= 200 / 3  # an object is never paired with itself
+    # The images have one box, three boxes and 450. An object is never paired with itself, so the first scores 0.
+    if mode == "predcls":  # the second has 12 triplets, which are all in its top 100
+        assert 100 / 3 - 1e-6 <= result["test"]["ngR@100"] <= 200 / 3
+    elif mode == "sgcls":
+        assert result["test"]["ngR@100"] <= 200 / 3
+        assert 0 < result["test"]["object_accuracy"] < 100
+    elif extractor == "timm":  # the file of detections has the first image's box, and none of the second's
+        assert 100 / 3 - 1e-6 <= result["test"]["detected_pairs"] <= 200 / 3
+    assert result["test"]["R@100"] <= result["test"].get("detected_pairs", 200 / 3)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from sgg.metrics.evaluator import Evaluator
 from sgg.metrics.names import KS
 from sgg.metrics.ranking import Predictions
 from sgg.ops import ragged
+from sgg.ops.boxes import iou
 from tests.helpers import write_coco, write_gqa
 
 pytestmark = pytest.mark.parametrize("seed", range(12))
@@ -59,11 +60,23 @@ def test_the_order_of_images_and_pairs_and_the_batch_size_change_nothing(seed):
         assert summary(np.array_split(random.permutation(14), batches), shuffled=True) == expected
 
 
-def test_every_recall_rises_with_k(seed):
-    scores = case(seed)[1]([np.arange(14)])
-    for family in (name.removesuffix("@20") for name in scores if name.endswith("@20")):
-        curve = [0, *(scores[f"{family}@{k}"] for k in KS), 100]
-        assert curve == sorted(curve), family
+def test_recall_equals_a_plain_count_of_the_top_k(seed):
+    random = np.random.default_rng(seed)
+    truth, recalls = Scenes.of(random_scenes(random, 14)), {k: [] for k in KS}
+    evaluator = Evaluator(truth, 2, np.zeros(len(truth.relations), bool))
+    for number in range(len(truth)):
+        image = truth.take(np.array([number]))
+        pairs, scores = ragged.ordered_pairs(image.box_counts), random.random(len(image.boxes), np.float32)
+        chances = random.random((len(pairs), 3), np.float32)
+        objects = image.box_counts, image.boxes, image.labels, scores
+        evaluator.add(Predictions(np.array([number]), *objects, pairs, chances))
+        order = np.argsort(-scores[pairs].prod(axis=1) * chances[:, 1:].max(axis=1))
+        ranked = [(*pairs[row], 1 + chances[row, 1:].argmax()) for row in order]
+        same = (iou(image.boxes[:, None], image.boxes) >= 0.5) & (image.labels[:, None] == image.labels)
+        for k in KS:
+            hits = [any(same[s, i] and same[o, j] and p == q for i, j, q in ranked[:k]) for s, o, p in image.relations]
+            recalls[k].append(100 * np.mean(hits))
+    assert [evaluator.summary().scores[f"R@{k}"] for k in KS] == pytest.approx([np.mean(recalls[k]) for k in KS])
 
 
 @pytest.mark.parametrize("format_", ["coco", "gqa200"])

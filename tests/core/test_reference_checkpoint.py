@@ -53,6 +53,18 @@ def test_its_backbone_and_sizes_are_read_from_its_tensors(tmp_path, data, backbo
     assert f"{backbone}, {mode}; features: live" in sgg(*command, *options).stdout
 
 
+@pytest.mark.parametrize("backbone", ["motifs", "vctree", "transformer"])
+def test_a_checkpoint_that_knows_four_of_seven_answers_scores_that(tmp_path, data, backbone):
+    bias = torch.zeros(12, 12, 8)
+    for image in range(7):
+        bias[image + 1, image + 2, image + 1 if image < 4 else 1] = 1e6  # far above any logit
+    table = {f"{PREFIX}predictor.freq_bias.obj_baseline.weight": bias.flatten(0, 1)}
+    options = "--set", "vision.image_size=64", "--set", "model.heads=4", "--set", "model.frequency_bias=trained"
+    checkpoint = write_checkpoint(tmp_path / "model_final.pth", backbone, **table)
+    scores = sgg_json("evaluate", checkpoint, data, "--mode", "predcls", *options)
+    assert [scores["R@100"], scores["mR@100"]] == pytest.approx([400 / 7] * 2)
+
+
 def test_what_cannot_be_scored_rightly_is_refused(tmp_path, data):
     causal = write_checkpoint(tmp_path / "causal.pth", "motifs", **{f"{PREFIX}predictor.spt_emb.0.bias": torch.ones(1)})
     plain = write_checkpoint(tmp_path / "plain.pth", "motifs")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sgg.inference import predict as inference
+from sgg.models.relation_model import RelationModel
 from sgg.utils.dotted_keys import flatten
 from tests.commands import run_here, sgg, sgg_json
 from tests.helpers import ROOT, TINY, write_experiment
@@ -63,18 +63,16 @@ def test_every_rule_gives_other_scores_from_the_same_weights(ablated):
 
 
 def test_a_rule_is_searched_from_stored_logits_and_its_model_stands_alone(tmp_path, monkeypatch):
-    passes, original = [], inference._predict_batch
-    monkeypatch.setattr(inference, "_predict_batch", lambda *given: passes.append(given[6]) or original(*given))
+    passes, encode = [], RelationModel.encode
+    monkeypatch.setattr(
+        RelationModel, "encode", lambda model, batch: passes.append(model.training) or encode(model, batch)
+    )
     search = {"when": {"method": "bayes"}, "trials": 5, "space": {"bayes.gamma": {"low": 0, "high": 1}}}
     matrix = {"backbone": "transformer", "method": ["bayes", "baseline"]}
     path = write_experiment(tmp_path, matrix=matrix, search={"rule": search})
     rows = run_here(path, tmp_path / "out", "model.frequency_bias=none")
-    assert [type(rule).__name__ for rule in passes if type(rule).__name__ != "Plain"] == [
-        "Bayes",
-        "_Undecided",
-        "Bayes",
-        "Bayes",
-    ]
+    # A split is one batch. Training validates three times, the five points need two passes, and two trials two each.
+    assert passes.count(False) == 3 + 2 + 2 * 2
     [run], [record] = tmp_path.glob("out/trials/*"), tmp_path.glob("out/searches/*")
     assert not (run / "validation-logits").exists()
     assert max(point["score"] for point in json.loads(record.read_text())["points"]) == rows["bayes", 0]["val"]["F@100"]

@@ -45,8 +45,8 @@ def play(path, out, *, workers=1, seed=0, stop_after=None, fails=lambda job: Fal
         while len(scheduler.running) < workers and scheduler.take():
             pass
         job = order.choice(list(scheduler.running.values()))
-        scheduler.finish(job, failure(job) if fails(job) else pretend(job, out))
-        ended.append(job)
+        if scheduler.finish(job, failure(job) if fails(job) else pretend(job, out)) == "ended":
+            ended.append(job)
     return scheduler, ended
 
 

@@ -126,7 +126,7 @@ def with_search(**changes):
     ("entries", "message"),
     [
         ({"eicr": {"lamda_max": 0.9}}, "eicr.lamda_max is not a setting. Did you mean 'eicr.lambda_max'?"),
-        ({"alpha": 0.5}, "alpha is not a setting. Did you mean 'camodule.alpha' or 'bayes.alpha'?"),
+        ({"alpha": 0.5}, "alpha is not a setting. Did you mean 'bayes.alpha' or 'camodule.alpha'?"),
         ({"serach": {}}, "serach is not a setting. Did you mean 'search'?"),
         ({"matrix": {"backbone": "motifs", "seeds": 1}}, "matrix.seeds is not a setting. Did you mean 'matrix.seed'?"),
         ({"matrix": {"backbone": "motif"}}, "matrix.backbone: 'motif' is not a choice. Did you mean 'motifs'?"),
