@@ -7,6 +7,8 @@ from tests.helpers import SHARED
 
 os.environ.update(privacy.MLFLOW | privacy.RAY)  # before any test imports either
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Some mirrors ask for an endless wait, but the hub's HTTP client overflows on one of more than 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
 
 
 @pytest.fixture(scope="session", autouse=True)
