@@ -79,7 +79,7 @@ class World:
         config = TrialConfig.parse(nest(on_recipe(axes | given | changes)))
         for shard in (shard for views in cache_specs(config) for shard in views.shards):
             if not shard.file(self.out).exists():
-                views = shard.views
+                views = shard.spec
                 truth = views.dataset.splits[views.split].take(np.arange(shard.start, shard.stop))
                 view = self._detections(truth, views.training) if views.detected else {"boxes": truth.boxes}
                 counts = np.full(len(truth), len(view["boxes"]) // len(truth)) if views.detected else truth.box_counts

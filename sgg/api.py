@@ -106,7 +106,7 @@ def _config(given: Mapping[str, Any], method: str, axes: Mapping[str, Any]) -> T
     classes = {key: value for key, value in {**given, **axes}.items() if key in PLUGGABLE and isinstance(value, type)}
     named, code = {}, {}
     for slot, kind in classes.items():
-        named[slot], found = code_of_class(kind, [Path.cwd()])
+        named[slot], found = code_of_class(kind)
         code[found.module] = found
 
     def resolved(shared: Mapping[str, Any], method: str, **other_axes: Any) -> dict[str, Any]:

@@ -121,18 +121,18 @@ def _disk_needed(scheduler: Scheduler) -> tuple[int, int]:
             config.logit_module,
         )
         total += sizes.get(shape) or sizes.setdefault(shape, _weight_bytes(config))
-    sets = {views.key: views for views in dict.fromkeys(views for config in configs for views in cache_specs(config))}
-    return total, sum(_view_bytes(views, scheduler.out) for views in sets.values())
+    sets = {spec.key: spec for spec in dict.fromkeys(spec for config in configs for spec in cache_specs(config))}
+    return total, sum(_view_bytes(spec, scheduler.out) for spec in sets.values())
 
 
-def _view_bytes(views: CacheSpec, out: Path) -> int:
+def _view_bytes(spec: CacheSpec, out: Path) -> int:
     def width() -> str:
         from sgg.vision.extract import load_extractor
 
-        return str(load_extractor(views.vision, len(views.dataset.classes), weights=False).width)
+        return str(load_extractor(spec.vision, len(spec.dataset.classes), weights=False).width)
 
-    images = sum(shard.stop - shard.start for shard in views.shards if not shard.file(out).exists())
-    return images and round(images * views.bytes_per_image(int(disk_cached("sizes", views.key, width))))
+    images = sum(shard.stop - shard.start for shard in spec.shards if not shard.file(out).exists())
+    return images and round(images * spec.bytes_per_image(int(disk_cached("sizes", spec.key, width))))
 
 
 def _weight_bytes(config: TrialConfig) -> int:

@@ -71,8 +71,8 @@ def _load_frozen_models(config: TrialConfig, *, download: bool = True) -> None:
     vision = config.vision
     load_extractor(vision, len(config.source.load().classes), weights=download)
     if download or not vision.hf_detector or Path(vision.hf_detector).is_dir():
-        for views in cache_specs(config):
-            load_box_source(views)
+        for spec in cache_specs(config):
+            load_box_source(spec)
 
 
 def _check_vision_files(config: TrialConfig) -> None:

@@ -25,8 +25,8 @@ def comparisons(entries: list[MethodResults], against: str | None = None) -> lis
     With `against`, that method takes the baseline's place. It too has to be on the same recipe.
     """
     found, resampler = [], _Resampler()
-    for peers in grouped([entry for entry in entries if entry.runs], "dataset", "backbone", "mode").values():
-        bases = [each for each in peers if (each.method == against if against else _is_baseline(each.any_run))]
+    for peers in grouped([entry for entry in entries if entry.trials], "dataset", "backbone", "mode").values():
+        bases = [each for each in peers if (each.method == against if against else _is_baseline(each.any_trial))]
         bases.sort(key=lambda each: each.method != "baseline")
         resampler.forget()
         for entry in peers:
@@ -38,7 +38,7 @@ def comparisons(entries: list[MethodResults], against: str | None = None) -> lis
             if base is None:
                 found.append(Comparison(entry, None, [], {}))
                 continue
-            pairs = [(resampler.scores(entry.runs[s]), resampler.scores(base.runs[s])) for s in shared[base]]
+            pairs = [(resampler.scores(entry.trials[s]), resampler.scores(base.trials[s])) for s in shared[base]]
             gains = {
                 name: gain(np.stack([ours[name] - theirs[name] for ours, theirs in pairs])) for name in pairs[0][0]
             }
@@ -61,7 +61,9 @@ def _shared_seeds(entry: MethodResults, base: MethodResults, same_nms: bool) -> 
             del used["train.select_by"]
         return used, identity, protocol
 
-    return [seed for seed, run in entry.runs.items() if seed in base.runs and recipe(run) == recipe(base.runs[seed])]
+    return [
+        seed for seed, run in entry.trials.items() if seed in base.trials and recipe(run) == recipe(base.trials[seed])
+    ]
 
 
 class _Resampler:

@@ -42,7 +42,7 @@ class Plot(NamedTuple):
 
 def plots(results: Results) -> dict[str, list[Plot]]:
     """All of the report's plots, by section."""
-    done = [entry for entry in results.entries if entry.runs]
+    done = [entry for entry in results.entries if entry.trials]
     sweeps = {}
     for place, members in grouped(done, "dataset", "mode").items():
         for name in dict.fromkeys(entry.swept.sweep for entry in members if entry.swept):
@@ -75,7 +75,7 @@ def _figure(width: float, height: float, columns: int = 1) -> tuple[Figure, list
 
 
 def _place(entry: MethodResults) -> str:
-    return f"{entry.dataset}, {NAMES[entry.mode]}, {'test' if entry.any_run.split == 'test' else 'validation'} split"
+    return f"{entry.dataset}, {NAMES[entry.mode]}, {'test' if entry.any_trial.split == 'test' else 'validation'} split"
 
 
 def _series(entry: MethodResults) -> str:
@@ -119,7 +119,7 @@ def _frontier(entries: list[MethodResults]) -> tuple[Figure, str]:
 
 
 def _head_to_tail(entries: list[MethodResults]) -> tuple[Figure, str]:
-    first = entries[0].any_run
+    first = entries[0].any_trial
     names, tested = first.result["predicates"], first.ranks()[0].triplet[:, 2]
     counts = np.bincount(tested, minlength=len(names) + 1)[1:]
     order = np.argsort(-_counts(entries[0]).predicates[1:], stable=True)
@@ -128,7 +128,7 @@ def _head_to_tail(entries: list[MethodResults]) -> tuple[Figure, str]:
     methods = list(grouped([entry for entry in entries if not entry.swept] or entries, "method").items())
     lines: dict[str, dict[str, Any]] = {}
     for ((method,), members), colour in zip(methods, COLOURS, strict=False):
-        each = [run.result["per_predicate"][run.split]["mR@100"] for entry in members for run in entry.runs.values()]
+        each = [run.result["per_predicate"][run.split]["mR@100"] for entry in members for run in entry.trials.values()]
         lines[method] = {"color": colour, "marker": "o", "markersize": 3, "linewidth": 0.5}
         axes.plot(np.array(each, float).mean(axis=0)[order], **lines[method])
     if len(order) <= MOST_NAMED_PREDICATES:
@@ -180,7 +180,7 @@ def _search(search: SearchRow, out: Path) -> tuple[Figure, str]:
 
 
 def _counts(entry: MethodResults) -> Counts:
-    return Counts(*read_arrays(entry.any_run.files.statistics, "objects", "predicates", "triplets"))
+    return Counts(*read_arrays(entry.any_trial.files.statistics, "objects", "predicates", "triplets"))
 
 
 def _distributions(entry: MethodResults) -> tuple[Figure, str]:

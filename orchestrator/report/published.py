@@ -45,7 +45,7 @@ class Published(NamedTuple):
 
 def published(entry: MethodResults) -> Published | None:
     """A paper's figures for the method of this name, if ours ran on the full dataset."""
-    format_ = _full_dataset(entry.any_run) if entry.runs else None
+    format_ = _full_dataset(entry.any_trial) if entry.trials else None
     if not format_:
         return None
     method = entry.method
@@ -74,7 +74,7 @@ def published(entry: MethodResults) -> Published | None:
 
 def differences(entry: MethodResults, theirs: Published, families: set[str]) -> list[str]:
     """The differences in protocol that bear on a table of these metric families."""
-    run = entry.any_run
+    run = entry.any_trial
     used, nms = run.record["used"], run.result["relation_nms"]
     their_nms = theirs.paper == "EICR" and entry.mode != "sgdet"
     changed, vectors = _departures(entry, theirs.paper), _other_word_vectors(run)
@@ -118,7 +118,7 @@ def _departures(entry: MethodResults, paper: str) -> list[str]:
     settings = resolve(shared=shared, method=method, later=later, axes=axes, find=lambda module: find_code(module, []))
     theirs = TrialConfig.parse(nest(settings))
     expected = theirs.training_settings() | theirs.decision_settings() | {"model.pair": theirs.model.pair}
-    ours = [read_record(run.files.model / CONFIG)["used"] for run in entry.runs.values()]
+    ours = [read_record(run.files.model / CONFIG)["used"] for run in entry.trials.values()]
     keys = (key for used in ours for key in used if key not in NOT_LISTED and used[key] != expected.get(key))
     return [key for key in dict.fromkeys(keys) if (key, ours[0].get(key)) != ("model.embedding", USUAL_WIDTH)]
 

@@ -67,15 +67,15 @@ class MethodResults:
     mode: str
     method: str
     swept: Swept | None
-    runs: dict[int, TrialResult] = field(default_factory=dict)  # by seed
+    trials: dict[int, TrialResult] = field(default_factory=dict)  # by seed
     lacking: list[str] = field(default_factory=list)  # why each other seed has no scores
 
     @property
-    def any_run(self) -> TrialResult:
-        return next(iter(self.runs.values()))
+    def any_trial(self) -> TrialResult:
+        return next(iter(self.trials.values()))
 
     def values(self, metric: str) -> list[float]:
-        return [run.scores[metric] for run in self.runs.values() if metric in run.scores]
+        return [run.scores[metric] for run in self.trials.values() if metric in run.scores]
 
     def mean(self, metric: str) -> float:
         return float(np.mean(self.values(metric) or np.nan))
@@ -95,7 +95,7 @@ class Results:
         for row, status, files in zip(rows, statuses, stored, strict=True):
             entry = entries.setdefault(row.cell[:4], MethodResults(*row.cell[:4], row.swept))
             if files and self.split in (run := TrialResult(files, self.split)).result:
-                entry.runs[row.cell.seed] = run
+                entry.trials[row.cell.seed] = run
             else:
                 entry.lacking.append("failed" if status == "failed" else "missing")
         self.entries = list(entries.values())

@@ -132,24 +132,26 @@ def _score_table(name: str, title: str, metrics: Sequence[str], entries: list[Me
 def _value(entry: MethodResults | None, metric: str) -> Value:
     if entry is None:
         return "-"
-    if not entry.runs:
+    if not entry.trials:
         return "failed" if "failed" in entry.lacking else "missing"
     if not (done := len(entry.values(metric))):
         return "-"
-    planned, failed = len(entry.runs) + len(entry.lacking), entry.lacking.count("failed")
+    planned, failed = len(entry.trials) + len(entry.lacking), entry.lacking.count("failed")
     remark = f"{done} of {planned} seeds" + (f", {failed} failed" if failed else "") if done < planned else ""
     return Score(entry.mean(metric), entry.deviation(metric), remark)
 
 
 def _basis(entries: list[MethodResults], families: set[str]) -> list[str]:
-    results = [run.result for entry in entries for run in entry.runs.values()]
-    seeds = sorted({len(entry.runs) + len(entry.lacking) for entry in entries})
+    results = [run.result for entry in entries for run in entry.trials.values()]
+    seeds = sorted({len(entry.trials) + len(entry.lacking) for entry in entries})
     spread = f"Mean and standard deviation over {' or '.join(map(str, seeds))} seeds."
     notes = ["One seed." if seeds == [1] else spread]
     notes += [f"Features: {' from '.join(filter(None, [each['features'], each['extractor']]))}." for each in results]
     notes += [f"Zero-shot triplets: {each['zero_shot']}." for each in results if "zR" in families]
     if "train ms" in families:
-        starts = (read_record(run.files.environment)["starts"][-1] for entry in entries for run in entry.runs.values())
+        starts = (
+            read_record(run.files.environment)["starts"][-1] for entry in entries for run in entry.trials.values()
+        )
         notes += [
             "Device: {device}; threads: {threads}; workers together: {workers}.".format_map(each) for each in starts
         ]
@@ -163,9 +165,9 @@ def _basis(entries: list[MethodResults], families: set[str]) -> list[str]:
 
 
 def _caveats(entries: list[MethodResults]) -> list[str]:
-    done = [entry for entry in entries if entry.runs]
-    notes = list(dict.fromkeys(filter(None, (entry.any_run.result["caveat"] for entry in done))))
-    suppressing = dict.fromkeys(entry.method for entry in done if entry.any_run.result["relation_nms"])
-    notes += selection_notes((entry.method, entry.any_run.result["selected_by"]) for entry in done)
-    notes += ceiling_notes(entry.any_run.scores for entry in done)
+    done = [entry for entry in entries if entry.trials]
+    notes = list(dict.fromkeys(filter(None, (entry.any_trial.result["caveat"] for entry in done))))
+    suppressing = dict.fromkeys(entry.method for entry in done if entry.any_trial.result["relation_nms"])
+    notes += selection_notes((entry.method, entry.any_trial.result["selected_by"]) for entry in done)
+    notes += ceiling_notes(entry.any_trial.scores for entry in done)
     return notes + ([f"With relation NMS: {', '.join(suppressing)}."] if suppressing else [])

@@ -37,7 +37,7 @@ class Scheduler:
         self.errors: dict[JobId, str] = {}
         self.halted: str | None = None  # why nothing more starts
         self._job_queue = JobQueue()
-        self._waiting = list(plan.trials)
+        self._waiting = sorted(plan.trials, key=lambda trial: bool(trial.template.config.teacher))  # students last
         self._losses: Counter[JobId] = Counter()
         self._queued: set[JobId] = set()
         self._searches_of: dict[JobId, dict[str, Search]] = defaultdict(dict)  # those that a job is a point of
@@ -185,12 +185,12 @@ class Scheduler:
             needs.append(f"teacher {teacher.run_key}")
             teaching = Job.of_trial(f"{job.label}, its teacher", teacher, job.resources, self.out)
             self._queue(teaching, teacher, TEACHERS, holds=needs[0])
-        for views in cache_specs(trial.config, trained=trained):
-            if views not in self._cache_specs:
-                self._cache_specs[views] = views
-                for shard in filter(self._is_new, (Job.of_shard(s, job.resources, self.out) for s in views.shards)):
-                    self._job_queue.add(shard, EXTRACTION, holds=views.key)
-            needs.append(self._cache_specs[views].key)
+        for spec in cache_specs(trial.config, trained=trained):
+            if spec not in self._cache_specs:
+                self._cache_specs[spec] = spec
+                for shard in filter(self._is_new, (Job.of_shard(s, job.resources, self.out) for s in spec.shards)):
+                    self._job_queue.add(shard, EXTRACTION, holds=spec.key)
+            needs.append(self._cache_specs[spec].key)
         self._job_queue.add(job, tier, needs=needs, holds=holds)
 
     def _is_new(self, job: Job) -> bool:

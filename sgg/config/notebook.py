@@ -31,6 +31,8 @@ def module_source(kind: type) -> str:
         for each in sorted(known.keys() & set(_global_names(symtable.symtable(source, name, "exec"))) - {name}):
             add(each, known[each])
         statements[name] = source if name == value.__name__ else f"{source}\n{name} = {value.__name__}"
+        if isinstance(value, type):
+            statements[name] += "".join(f"\n{line}" for line in _attributes(name, value))
 
     add(kind.__name__, kind)
     return "\n\n".join(statements.values()) + "\n"
@@ -56,6 +58,16 @@ def _definition(value: type | FunctionType) -> tuple[str, dict[str, Any]]:
     )
 
 
+def _attributes(name: str, kind: type) -> Iterator[str]:
+    """Lines that give a class's attributes their present values, which a later cell may have changed."""
+    for attribute, value in vars(kind).items():
+        inner = getattr(value, "fget", None) or getattr(value, "func", value)  # of a property
+        is_of_body = getattr(inner, "__qualname__", "") == f"{kind.__qualname__}.{attribute}"
+        is_pythons = attribute.startswith(("__", "_abc_")) and not callable(value)
+        if not (is_of_body or is_pythons or attribute.startswith("__annotate")):
+            yield _constant(f"{name}.{attribute}", value, kind)
+
+
 def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
     yield from (symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced())
     for child in table.get_children():
@@ -69,6 +81,12 @@ def _statement(name: str, value: Any, user: type) -> str:
     module, own_name = getattr(value, "__module__", None), getattr(value, "__name__", "")
     if module and getattr(sys.modules.get(module), own_name, None) is value:
         return f"from {module} import {own_name} as {name}"
+    return _constant(name, value, user)
+
+
+def _constant(name: str, value: Any, user: type) -> str:
+    if type(value) is float:  # which may be infinite
+        return f"{name} = float('{value!r}')"
     with suppress(ValueError, SyntaxError):
         if type(constant := ast.literal_eval(repr(value))) is type(value) and constant == value:
             return f"{name} = {value!r}"

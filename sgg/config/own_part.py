@@ -1,6 +1,7 @@
 """A user's own class in a slot. This module imports torch only when the class is made."""
 
 import os
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -38,10 +39,10 @@ class OwnPart(Part):
         return [*self.code.inputs, *named]
 
     def make(self, *arguments: Any, **keywords: Any) -> Any:
-        """An instance of the class, with these arguments and its options."""
+        """An instance of the class, with these arguments and its options. It gets copies, which it may change."""
         kind = load_class(self.name, self.code, resolve_name(BASE_CLASSES[self.slot]))
         try:
-            made = kind(*arguments, **keywords, **self.options)
+            made = kind(*deepcopy(arguments), **keywords, **deepcopy(self.options))
         except Exception as error:  # it is the user's code, which can raise anything
             cause = describe_error(error, self.code)
             raise InputError(f"{self.name} cannot be made with its {self.slot}_options. {cause}") from error
@@ -55,6 +56,9 @@ class OwnPart(Part):
         from sgg.methods.rule import CheckedRule
 
         return CheckedRule(self.make(counts), self.name) if self.slot == "decision" else self.make(counts)
+
+    def build_head(self, counts: Counts, hidden: int, pair_width: int) -> Any:
+        return self.make(counts, hidden, pair_width)
 
     def key_settings(self, steps: int) -> dict[str, Any]:
         options = {f"{self.slot}_options.{key}": value for key, value in self.options.items()}

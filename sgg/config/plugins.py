@@ -99,11 +99,13 @@ def find_code(module: str, folders: Sequence[Path]) -> Code:
     return code
 
 
-def code_of_class(kind: type, folders: Sequence[Path]) -> tuple[str, Code]:
+def code_of_class(kind: type) -> tuple[str, Code]:
     """A class's name as module:Class, and its code. One from a notebook or a script gets a module of its own."""
     if not is_in_main(kind):
         name = f"{kind.__module__}:{kind.__name__}"
-        return name, find_code(module_of(name), folders)
+        top = sys.modules[module_of(name)]  # its own folder counts, whatever other modules have that name
+        places = getattr(top, "__path__", [str(top.__file__)])
+        return name, find_code(module_of(name), [Path(each).parent for each in places])
     module, source = f"notebook_{kind.__name__}", module_source(kind)
     folder = cache_folder() / "notebooks" / digest(source)
     with atomic(folder / f"{module}.py") as partial:

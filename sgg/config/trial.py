@@ -26,11 +26,11 @@ from sgg.data.source import Source
 from sgg.methods.part import Part, Share
 from sgg.methods.registry import BUILT_IN, SLOTS, choices
 from sgg.metrics.names import METRICS, OPEN_IMAGES_METRICS
-from sgg.utils.settings import OWN_PART, Settings, choose, part, require_multiple
+from sgg.utils.settings import OWN_PART, Settings, choose, part_name, require_multiple
 from sgg.vision.config import VisionConfig
 
 BACKBONES = ("motifs", "vctree", "transformer")
-BackboneName = Annotated[str, part(*BACKBONES)]
+BackboneName = Annotated[str, part_name(*BACKBONES)]
 Mode = Literal["predcls", "sgcls", "sgdet"]
 Metric = Annotated[str, AfterValidator(lambda name: choose(name, METRICS + OPEN_IMAGES_METRICS))]
 Selection = Annotated[str, AfterValidator(lambda name: choose(name, [*METRICS, *OPEN_IMAGES_METRICS, "last"]))]
@@ -112,12 +112,12 @@ class TrialSettings(_PartSettings):
     vision: VisionConfig = Field(default_factory=VisionConfig)
     validation_images: PositiveInt | None = None
     word_vectors: Path | None = None
-    relabel: Annotated[str, part(*choices("relabel"))] = SLOTS["relabel"]
-    sampler: Annotated[str, part(*choices("sampler"))] = SLOTS["sampler"]
-    head: Annotated[str, part(*choices("head"))] = SLOTS["head"]
-    logit_module: Annotated[str, part(*choices("logit_module"))] = SLOTS["logit_module"]
-    objective: Annotated[str, part(*choices("objective"))] = SLOTS["objective"]
-    decision: Annotated[str, part(*choices("decision"))] = SLOTS["decision"]
+    relabel: Annotated[str, part_name(*choices("relabel"))] = SLOTS["relabel"]
+    sampler: Annotated[str, part_name(*choices("sampler"))] = SLOTS["sampler"]
+    head: Annotated[str, part_name(*choices("head"))] = SLOTS["head"]
+    logit_module: Annotated[str, part_name(*choices("logit_module"))] = SLOTS["logit_module"]
+    objective: Annotated[str, part_name(*choices("objective"))] = SLOTS["objective"]
+    decision: Annotated[str, part_name(*choices("decision"))] = SLOTS["decision"]
     teacher: str | None = None  # the method whose PredCls model the relabeller gets
     model: ModelConfig = Field(default_factory=ModelConfig)
     train: TrainConfig
@@ -153,6 +153,8 @@ class TrialConfig(TrialSettings):
             require_multiple("model.hidden", self.model.hidden, 2, "VCTree's directions")
         if self.teacher and self.relabel == SLOTS["relabel"]:
             raise ValueError("teacher has no effect, since the method has no 'relabel: module:Class'.")
+        if self.teacher_config and self.teacher_config.source != self.source:
+            raise ValueError("a teacher must have the same data and validation_images as its student.")
         for each in self.parts(*SLOTS):
             each.check(self.train.steps)
         return self
@@ -241,9 +243,9 @@ class TrialConfig(TrialSettings):
     def of_run(self) -> Self:
         """The settings that its training run stores. Any trial of that run gives the same rule and evaluation."""
         evaluation = EvaluationConfig(batch_size=self.evaluation.batch_size)
-        return self.model_copy(update={"decision": SLOTS["decision"], "evaluation": evaluation}).of_trial()
+        return self.model_copy(update={"decision": SLOTS["decision"], "evaluation": evaluation}).without_unused_rules()
 
-    def of_trial(self) -> Self:
+    def without_unused_rules(self) -> Self:
         """These settings, with the defaults of the decision rules that it does not use, and none of their code."""
         unused: dict[str, Any] = {name: BUILT_IN[name]() for name in RULE_GROUPS if name != self.decision}
         unused |= {} if is_plugin(self.decision) else {"decision_options": {}}

@@ -68,22 +68,22 @@ class Counts:
 
 @dataclass(frozen=True)
 class TrainStatistics:
-    """Each count is computed when it is first asked for. Both sizes include background."""
+    """Each count is computed when it is first asked for."""
 
     scenes: Scenes
-    num_classes: int
-    num_predicates: int
+    num_labels: int  # C + 1
+    num_logits: int  # P + 1
     bias_scenes: Scenes | None = None  # what the frequency bias counts, if not `scenes`
 
     @cached_property
     def objects(self) -> np.ndarray:
         """[C + 1] boxes of each class."""
-        return np.bincount(self.scenes.labels, minlength=self.num_classes)
+        return np.bincount(self.scenes.labels, minlength=self.num_labels)
 
     @cached_property
     def predicates(self) -> np.ndarray:
         """[P + 1] relations of each predicate. Background counts the ordered pairs of boxes that have none."""
-        counts = np.bincount(self.scenes.relations[:, 2], minlength=self.num_predicates)
+        counts = np.bincount(self.scenes.relations[:, 2], minlength=self.num_logits)
         subject, object_ = self.scenes.relation_boxes.T
         labelled = np.unique((subject * len(self.scenes.boxes) + object_)[subject != object_])
         counts[0] = (self.scenes.box_counts * (self.scenes.box_counts - 1)).sum() - len(labelled)
@@ -92,9 +92,9 @@ class TrainStatistics:
     @cached_property
     def frequency_bias(self) -> np.ndarray:
         """[C + 1, C + 1, P + 1] ln(p(predicate | classes) + 0.001), with background counted as the reference does."""
-        require_table(self.num_classes - 1, self.num_predicates - 1, *BIAS_TABLE)
+        require_table(self.num_labels - 1, self.num_logits - 1, *BIAS_TABLE)
         background, triplets, values = self._sparse_bias
-        table = np.full((*background.shape, self.num_predicates), np.log(BIAS_FLOOR), np.float32)
+        table = np.full((*background.shape, self.num_logits), np.log(BIAS_FLOOR), np.float32)
         table[..., 0], table[*triplets.T] = background, values
         return table
 
@@ -102,7 +102,7 @@ class TrainStatistics:
     def summed_frequency_bias(self) -> np.ndarray:
         """[C + 1, C + 1] its sum over the predicates and background, which needs no such table."""
         background, triplets, values = self._sparse_bias
-        sums = background + (self.num_predicates - 1) * np.log(BIAS_FLOOR)
+        sums = background + (self.num_logits - 1) * np.log(BIAS_FLOOR)
         np.add.at(sums, tuple(triplets[:, :2].T), values - np.log(BIAS_FLOOR))
         return sums.astype(np.float32)
 
@@ -120,12 +120,12 @@ class TrainStatistics:
         )
 
     def summary(self, word_vectors: np.ndarray | None = None) -> Counts:
-        counts = Counts.of(self.scenes.triplets, self.objects, self.num_predicates - 1, self.predicates[0])
+        counts = Counts.of(self.scenes.triplets, self.objects, self.num_logits - 1, self.predicates[0])
         return replace(counts, word_vectors=word_vectors)
 
     def _touching_pairs(self, split: Scenes) -> np.ndarray:
         """Ordered pairs of boxes that intersect, related or not; in an image that has none, all its pairs."""
-        counts = np.zeros((self.num_classes, self.num_classes), np.int64)
+        counts = np.zeros((self.num_labels, self.num_labels), np.int64)
         for images in ragged.chunks(split.box_counts**2, PAIRS_AT_ONCE):
             scenes = split.take(images)
             pairs = ragged.ordered_pairs(scenes.box_counts)

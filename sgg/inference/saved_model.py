@@ -199,13 +199,13 @@ class SavedModel:
         model, rule = self.on_device(config, hardware.device)
         summaries, seen = {}, self.trained_on(config)
         for split, listed in splits.items():
-            truth, views = (
+            truth, batch_source = (
                 dataset.splits[split],
                 open_batch_source(config, split, self.cache, hardware.device, self.probe),
             )
             unseen, stored = zero_shot_mask(dataset, truth, listed, seen), logits if split == "val" else None
             summary = evaluate(
-                model, views, truth, unseen, config.evaluation, hardware, rule, stored, written.get(split), seen
+                model, batch_source, truth, unseen, config.evaluation, hardware, rule, stored, written.get(split), seen
             )
             if split == "test" and not listed and (usual := usual_zero_shot_file(config)):
                 other, _ = recalls(truth, model.num_predicates, zero_shot_mask(dataset, truth, usual), summary.ranks)

@@ -16,9 +16,12 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 class Part(ABC):
     """A part's settings, and what follows from them. `steps` is the length of training."""
 
-    @abstractmethod
     def build(self, counts: Counts, steps: int) -> Any:
-        """The object that does the work, such as an `Objective` or a `Rule`."""
+        """The object that does the work, such as an `Objective` or a `Rule`. A head has `build_head` instead."""
+        raise NotImplementedError
+
+    def build_head(self, counts: Counts, hidden: int, pair_width: int) -> Any:
+        raise NotImplementedError
 
     @abstractmethod
     def key_settings(self, steps: int) -> dict[str, Any]:
@@ -35,20 +38,20 @@ class Part(ABC):
         return 0
 
     def scores(self, counts: Counts, triplets: np.ndarray) -> dict[str, float | None]:
-        """Further scores of the part, on a split whose relations are `triplets` [R, 3]."""
+        """Further scores of a logit module or a rule, on a split whose relations are `triplets` [R, 3]."""
         return {}
 
 
 class BuiltInPart(Settings, Part):
-    """Its fields are the settings `<name>.<field>` of an experiment, and a method of that name uses it."""
+    """Its folder's name is that of a method which uses it, and its fields are the settings `<folder>.<field>`."""
 
-    name: ClassVar[str]
     slot: ClassVar[str]
     method_settings: ClassVar[Mapping[str, Any]] = {}  # what else that method sets
     step_fractions: ClassVar[tuple[str, ...]] = ()  # fields that are a fraction of training up to 1, and steps above
 
     def key_settings(self, steps: int) -> dict[str, Any]:
-        return {f"{self.name}.{field}": value for field, value in self.used_fields(steps).items()}
+        name = type(self).__module__.rpartition(".")[2]
+        return {f"{name}.{field}": value for field, value in self.used_fields(steps).items()}
 
     def used_fields(self, steps: int) -> dict[str, Any]:
         """The fields that affect the result. Override it where some have no effect, so that equal runs are shared."""

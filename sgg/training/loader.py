@@ -1,5 +1,6 @@
 """The batches of training: which images and pairs each step gets."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class TrainLoader:
         if not len(self._trainable):
             raise InputError("No training image has two detections. Check the detector, and vision.max_detections.")
         if sampler:
-            repeats = np.asarray(sampler.repeats(source.scenes))
+            repeats = np.asarray(sampler.repeats(deepcopy(source.scenes)))
             is_whole = repeats.shape == source.counts.shape and repeats.dtype.kind in "iu"
             if not (
                 is_whole and 0 <= repeats.min() <= repeats.max() <= MOST_REPEATS and repeats[self._trainable].any()
@@ -68,7 +69,7 @@ class TrainLoader:
         limits = PairLimits(settings.pairs_per_image, settings.positives_per_image)
         batch, truth = self._source.batch(self._trainable[chosen], self._flips and random.flips())
         if self._sampler:
-            kept = np.asarray(self._sampler.keep(truth, random.uniform(Purpose.KEEP, truth.relation_counts)))
+            kept = np.asarray(self._sampler.keep(deepcopy(truth), random.uniform(Purpose.KEEP, truth.relation_counts)))
             if kept.dtype != bool or kept.shape != (len(truth.relations),):
                 raise InputError(f"{config.sampler}: keep must give True or False for each relation.")
             truth = truth.with_relations(kept)

@@ -15,6 +15,7 @@ from sgg.io.tensor_files import load_tensors
 from sgg.metrics.names import OPEN_IMAGES_METRICS
 from sgg.runtime.device import Hardware
 from sgg.runtime.memory import memory_for
+from sgg.runtime.seeding import seeded
 from sgg.training.checkpoints import CheckpointWriter, latest_checkpoint
 from sgg.training.learner import Learner
 from sgg.training.loader import TrainLoader
@@ -37,8 +38,9 @@ class Trainer:
         self.validation = open_batch_source(config, "val", out, hardware.device, self.probe)
         if config.part("relabel"):
             training = replace(training, scenes=data.statistics.scenes)
-        sampler = part.build(data.counts, config.train.steps) if (part := config.part("sampler")) else None
-        self.loader = TrainLoader(config, training, hardware, sampler)
+        with seeded(config.seed):
+            sampler = part.build(data.counts, config.train.steps) if (part := config.part("sampler")) else None
+            self.loader = TrainLoader(config, training, hardware, sampler)
         self.learner = Learner(config, data, hardware)
         self._is_checked = False
 

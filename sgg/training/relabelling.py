@@ -1,5 +1,6 @@
 """Running a trial's relabeller, with the model of another trial as its teacher."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from sgg.inference.saved_model import SavedModel
 from sgg.io.tensor_files import load_tensors, save_tensors
 from sgg.ops import ragged
 from sgg.runtime.device import Hardware
+from sgg.runtime.seeding import seeded
 from sgg.trial.batch_sources import open_batch_source
 from sgg.trial.data import TrialData
 from sgg.trial.keys import Trial
@@ -58,7 +60,9 @@ def new_relations(trial: Trial, data: TrialData, files: TrialFiles, hardware: Ha
         if trial.teacher:
             folder = TrialFiles(files.out, trial.teacher.run_key, trial.teacher.key).folder
             teacher = ModelTeacher(trial.teacher.config, folder, files.out, hardware)
-        relations = np.asarray(part.build(data.counts, trial.config.train.steps).relabel(scenes, teacher))
+        with seeded(trial.config.seed):
+            relabeller = part.build(data.counts, trial.config.train.steps)
+            relations = np.asarray(relabeller.relabel(deepcopy(scenes), teacher))
         name, highest = trial.config.relabel, len(data.dataset.predicates) - 1
         if relations.ndim != 2 or relations.shape[1] != 3 or not len(relations):
             raise InputError(f"{name} must give at least one relation, in an array [R, 3], not {relations.shape}.")

@@ -146,10 +146,10 @@ def _score(
     hardware.worker_group.on_rank_zero(partial(_save_counts, data, files))
     trained = SavedModel.of_folder(files.folder)
     # The points of a rule's search share stored logits.
-    trying = trained_before and bool(config.decision_settings()) and not config.evaluation.test
+    reuses_logits = trained_before and bool(config.decision_settings()) and not config.evaluation.test
     written = {"test": files.predictions} if config.predictions else {}
     summaries = trained.score(
-        config, config.scored_splits, hardware, logits=files.logits if trying else None, written=written
+        config, config.scored_splits, hardware, logits=files.logits if reuses_logits else None, written=written
     )
     watch.require_unchanged()
     if not hardware.worker_group.is_rank_zero:
@@ -202,7 +202,7 @@ def _save_counts(data: TrialData, files: TrialFiles) -> None:
 def _save_trial_model(trial: Trial, files: TrialFiles) -> None:
     """Save the model of a trial that decides or scores in its own way. Once one is tested, its folder stands alone."""
     folder = files.result.parent
-    _write_config(folder / CONFIG, trial, trial.config.of_trial())
+    _write_config(folder / CONFIG, trial, trial.config.without_unused_rules())
     if not trial.config.evaluation.test:
         return
     if trial.config.decision_settings():  # so any search of that rule is over

@@ -24,7 +24,7 @@ def open_batch_source(
     scenes = dataset.splits[split]
     if stored and not (stored.is_in(out) or is_writable(stored.folder(out))):
         out = cache_folder()  # as when scoring a model in someone else's output folder
-    views = BatchSource(
+    source = BatchSource(
         scenes.usable(),
         config.mode,
         training,
@@ -32,17 +32,17 @@ def open_batch_source(
         probe,
     )
     if config.features != "live":
-        return views
+        return source
     with memory_for("loading the frozen network", "the size of vision.backbone"):
         extractor = load_extractor(config.vision, len(dataset.classes)).to(device)
     return replace(
-        views, live_extractor=LiveExtractor(extractor, config.vision, scenes, index_images(config.source, split).image)
+        source, live_extractor=LiveExtractor(extractor, config.vision, scenes, index_images(config.source, split).image)
     )
 
 
 def fitted_probe(config: TrialConfig, out: Path, device: torch.device) -> Probe | None:
-    views = probe_cache_spec(config)
-    return Probe.of(_extracted(views, out, device), out) if views else None
+    spec = probe_cache_spec(config)
+    return Probe.of(_extracted(spec, out, device), out) if spec else None
 
 
 def fill_cache(shard: Shard, out: Path, device: torch.device) -> None:
@@ -50,7 +50,7 @@ def fill_cache(shard: Shard, out: Path, device: torch.device) -> None:
         extract(shard, out, device)
 
 
-def _extracted(views: CacheSpec, out: Path, device: torch.device) -> CacheSpec:
-    for shard in views.shards:
+def _extracted(spec: CacheSpec, out: Path, device: torch.device) -> CacheSpec:
+    for shard in spec.shards:
         fill_cache(shard, out, device)
-    return views
+    return spec

@@ -36,7 +36,7 @@ class ModelSpec:
     """All that decides a model's layers and their sizes."""
 
     backbone: str | OwnPart
-    head: OwnPart | None  # None: the reference's
+    head: Part | None  # None: the reference's
     logit_module: Part | None
     sizes: ModelConfig
     features: str
@@ -51,7 +51,7 @@ class ModelSpec:
     def of(cls, config: TrialConfig, num_labels: int, num_logits: int, embedding_width: int) -> Self:
         return cls(
             config.own_part("backbone") or config.backbone,
-            config.own_part("head"),
+            config.part("head"),
             config.part("logit_module"),
             config.model,
             config.features,
@@ -110,8 +110,8 @@ def build_backbone(
 
 
 def build_head(spec: ModelSpec, counts: Counts | None, pair_width: int) -> Head:
-    if spec.head:
-        return spec.head.make(counts, spec.sizes.hidden, pair_width)
+    if spec.head and counts:
+        return spec.head.build_head(counts, spec.sizes.hidden, pair_width)
     shape = spec.sizes.hidden, pair_width, spec.num_logits
     return ReferenceHead(*shape, rectified=spec.backbone == "vctree", direct=spec.backbone == "transformer")
 

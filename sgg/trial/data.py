@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sgg.config.trial import TrialConfig
+from sgg.data.formats.vg150 import overlapping
 from sgg.data.scenes import Dataset
 from sgg.data.statistics import BIAS_TABLE, Counts, TrainStatistics, require_table
 from sgg.data.word_vectors import class_vectors, unknown_notice
@@ -42,7 +43,8 @@ class TrialData:
     def relabelled(self, relations: np.ndarray) -> Self:
         """With other training relations [R, 3], as a relabeller gives them. What is zero-shot stays as it was."""
         scenes = self.dataset.train.usable().with_new_relations(relations)
-        return replace(self, statistics=replace(self.statistics, scenes=scenes, bias_scenes=None))
+        for_bias = None if self.dataset.bias_scenes is None else overlapping(scenes)
+        return replace(self, statistics=replace(self.statistics, scenes=scenes, bias_scenes=for_bias))
 
     def notices(self) -> list[str]:
         if self.word_vectors is None:

@@ -50,7 +50,9 @@ class Trial:
 
     def under_plain_rule(self) -> Self:
         """The trial that scores the same weights in the same way, without its decision rule."""
-        return replace(self, config=self.config.model_copy(update={"decision": "plain"}).of_trial(), rule_inputs=None)
+        return replace(
+            self, config=self.config.model_copy(update={"decision": "plain"}).without_unused_rules(), rule_inputs=None
+        )
 
     @cached_property
     def run_key(self) -> str:

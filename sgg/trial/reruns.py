@@ -17,8 +17,10 @@ class Reruns:
         self._counts: dict[str, int] = {}
 
     def latest(self, trial: Trial) -> Trial:
-        if trial.teacher:
-            trial = replace(trial, teacher=self.latest(trial.teacher))
+        """The trial under its present keys. A teacher goes up only if it was met as a trial of its own before."""
+        if teacher := trial.teacher:
+            count = self._counts.get(teacher.run_key, self._stored.get(teacher.run_key, 0))
+            trial = replace(trial, teacher=replace(teacher, rerun=count))
         if trial.run_key not in self._counts:
             last = replace(trial, rerun=self._stored.get(trial.run_key, 0))
             has_started = self._again and TrialFiles(self._out, last.run_key, last.key).config.exists()

@@ -103,7 +103,7 @@ def names_among(names: Sequence[str], valid: Sequence[str], where: str) -> list[
         raise InputError(f"{where}: {error}") from None
 
 
-def part(*built_in: str) -> Any:
+def part_name(*built_in: str) -> Any:
     """A validator for a setting that takes one of these names, or module:Class."""
 
     def spelt(value: Any) -> str:

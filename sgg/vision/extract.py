@@ -96,7 +96,7 @@ def hf_box_source(vision: VisionConfig, classes: Sequence[str], device: torch.de
 
 def extract(shard: Shard, out: Path, device: torch.device) -> None:
     """Write a shard, unless it is there or another process gets to it first."""
-    file, views = shard.file(out), shard.views
+    file, views = shard.file(out), shard.spec
     if file.exists():
         return
     file.parent.mkdir(parents=True, exist_ok=True)

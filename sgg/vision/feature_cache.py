@@ -111,30 +111,30 @@ class CacheSpec(ViewKind):
 class Shard:
     """Images `start` to `stop` of a set: the unit of extraction."""
 
-    views: CacheSpec
+    spec: CacheSpec
     start: int
     stop: int
 
     @property
     def key(self) -> str:
-        return f"{self.views.key}-{self.start}"
+        return f"{self.spec.key}-{self.start}"
 
     def file(self, out: Path) -> Path:
-        return self.views.folder(out) / f"{self.start:07d}.safetensors"
+        return self.spec.folder(out) / f"{self.start:07d}.safetensors"
 
     def __str__(self) -> str:
-        boxes = "detections" if self.views.detected else "ground-truth boxes"
-        return f"extract {self.views.source.name} {self.views.split}, {boxes}, images {self.start + 1} to {self.stop}"
+        boxes = "detections" if self.spec.detected else "ground-truth boxes"
+        return f"extract {self.spec.source.name} {self.spec.split}, {boxes}, images {self.start + 1} to {self.stop}"
 
 
 class CacheReader:
     """A set whose shards are all extracted. They are memory-mapped, and only the rows that are asked for are read."""
 
-    def __init__(self, views: CacheSpec, out: Path) -> None:
-        self._files = [open_arrays(shard.file(out), "Delete it to extract it again.") for shard in views.shards]
+    def __init__(self, spec: CacheSpec, out: Path) -> None:
+        self._files = [open_arrays(shard.file(out), "Delete it to extract it again.") for shard in spec.shards]
         self._offsets = [file.get_tensor("offsets") for file in self._files]
         self.columns = set(self._files[0].keys()) - {"offsets"}
-        self.counts = np.concatenate([np.diff(each) for each in self._offsets]).reshape(-1, views.views_per_image)
+        self.counts = np.concatenate([np.diff(each) for each in self._offsets]).reshape(-1, spec.views_per_image)
         sizes = np.array([len(each) - 1 for each in self._offsets])
         self._places = np.stack([ragged.owners(sizes), ragged.positions(sizes)], axis=1).reshape(*self.counts.shape, 2)
 

@@ -25,16 +25,16 @@ class Probe(NamedTuple):
     bias: Tensor  # [C]
 
     @classmethod
-    def of(cls, views: CacheSpec, out: Path) -> Self:
+    def of(cls, spec: CacheSpec, out: Path) -> Self:
         """Fitted once on the training split's ground-truth boxes, and kept beside their views."""
-        file = views.folder(out) / f"probe-{CORE_VERSION}-{len(views.dataset.classes)}.safetensors"
+        file = spec.folder(out) / f"probe-{CORE_VERSION}-{len(spec.dataset.classes)}.safetensors"
         with FileLock(file.with_name(".probe.lock")):
             if not file.exists():
-                scenes = views.dataset.train.usable()
+                scenes = spec.dataset.train.usable()
                 images = np.sort(np.random.default_rng(0).permutation(len(scenes))[:MOST_IMAGES])
-                features = torch.from_numpy(CacheReader(views, out).read(images)["appearance"])
+                features = torch.from_numpy(CacheReader(spec, out).read(images)["appearance"])
                 labels = torch.from_numpy(scenes.take(images).labels)
-                save_tensors(file, cls.fit(features, labels, len(views.dataset.classes) - 1)._asdict(), {})
+                save_tensors(file, cls.fit(features, labels, len(spec.dataset.classes) - 1)._asdict(), {})
         return cls(**load_tensors(file)[0])
 
     @classmethod

@@ -1,6 +1,7 @@
 """Classes that a notebook defines."""
 
 import linecache
+from importlib import import_module
 from itertools import count
 
 import pytest
@@ -68,3 +69,22 @@ def test_a_model_from_a_notebook_opens_without_it(notebook, tmp_path, monkeypatc
 def test_what_cannot_be_stored_is_refused(notebook, tmp_path, cell, message):
     with pytest.raises(sgg.InputError, match=message):
         logged(notebook(cell)["Constant"], tmp_path)
+
+
+def test_an_attribute_that_a_later_cell_changes_counts(notebook, tmp_path):
+    cell = CONSTANT.replace("doubled(VALUE)", "self.value")
+    cell += "    value = 1.0\n    @property\n    def other(self): return 1"
+    assert logged(notebook(cell)["Constant"], tmp_path)[1]["train/term"] == 1
+    assert logged(notebook("Constant.value = 5.0")["Constant"], tmp_path)[1]["train/term"] == 5
+    with pytest.raises(sgg.InputError, match=r"Constant\.curves"):
+        logged(notebook("Constant.curves = doubled")["Constant"], tmp_path)
+
+
+def test_an_imported_class_is_not_taken_from_a_namesake_in_the_working_directory(tmp_path, monkeypatch):
+    for folder, value in ((tmp_path, 1), (tmp_path / "library", 2)):
+        folder.mkdir(exist_ok=True)
+        source = CONSTANT.replace("Base", "sgg.Objective").replace("F.relu", "").replace("doubled(VALUE)", str(value))
+        (folder / "namesake.py").write_text("import sgg" + source)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    assert logged(import_module("namesake").Constant, tmp_path / "out")[1]["train/term"] == 2

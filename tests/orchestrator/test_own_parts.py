@@ -179,13 +179,30 @@ def test_an_objective_can_declare_its_curriculum(tmp_path):
     assert [trial.template.config.curriculum_end for trial in Plan(load_spec(path)).trials] == [0, 50]
 
 
+PROTOTYPES = """
+from sgg.methods.part import BuiltInPart
+
+class Config(BuiltInPart):
+    slot = "head"
+
+    def build_head(self, counts, hidden, pair_width):
+        from sgg.methods.prototypes.head import Prototypes
+        return Prototypes(counts, hidden, pair_width)
+"""
+
+
 def test_a_built_in_method_is_one_new_folder(tmp_path):
     package = shutil.copytree(ROOT / "sgg", tmp_path / "sgg")
-    for file in shutil.copytree(package / "methods/additive", package / "methods/shifted").glob("*.py"):
-        file.write_text(file.read_text().replace("additive", "shifted"))
+    shutil.copytree(package / "methods/additive", package / "methods/shifted")
+    (package / "methods/prototypes").mkdir()
+    (package / "methods/prototypes/__init__.py").write_text(PROTOTYPES)
+    (package / "methods/prototypes/head.py").write_text(examples("extending.md", "python")[1])
     script = "import sgg, sys, json; settings = json.loads(sys.argv[1])\n"
     script += "for name in ('additive', 'shifted'):\n"
     script += "    print(sgg.train('toy:40', 'out', method=name, settings=settings | {f'{name}.tau': 3}).test)"
+    script += "\nmodel = sgg.train('toy:40', 'out', method='prototypes', settings=settings).model\n"
+    script += "print((model / 'metrics.jsonl').read_text())"
     printed = subprocess.check_output([sys.executable, "-c", script, json.dumps(TINY)], cwd=tmp_path, text=True)
-    additive, shifted = printed.splitlines()
+    additive, shifted, log, *_ = printed.splitlines()
     assert additive == shifted
+    assert "train/spread" in log

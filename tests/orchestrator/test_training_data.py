@@ -138,6 +138,7 @@ def test_a_teacher_that_diverges_fails_its_student(tmp_path):
     [
         ({"teacher": "baseline"}, {}, "teacher has no effect"),
         (SHARPEN | {"teacher": "basline"}, {}, "Did you mean 'baseline'"),
+        (SHARPEN | {"validation_images": 8}, {}, "same data and validation_images"),
         (SHARPEN | {"teacher": "own"}, {}, "has a teacher of its own"),
         (
             SHARPEN,
@@ -182,3 +183,38 @@ def test_a_sampler_decides_an_epochs_images_and_a_steps_relations(tmp_path, mode
 def test_a_sampler_that_breaks_its_contract_fails_with_the_cause(tmp_path, old, new, message):
     path = experiment(tmp_path, SOURCE.replace(old, new), {"sampler": "my_data:RepeatRare"})
     assert message in run_here(path, tmp_path / "out")["own", 0]["error"]
+
+
+def test_a_part_that_changes_its_arguments_changes_nothing_else(tmp_path):
+    source = "import sgg\nclass Vandal(sgg.Sampler):\n"
+    source += "    def __init__(self, counts): counts.predicates[0] = 0; counts.triplets[:, 2] -= 1\n"
+    source += "    def repeats(self, scenes): scenes.relations[:, 2] = 1; return super().repeats(scenes)\n"
+    method, matrix = {"sampler": "my_data:Vandal", "decision": "additive"}, {"method": ["own", "additive"]}
+    rows = run_here(experiment(tmp_path, source, method, matrix), tmp_path / "out")
+    assert rows["own", 0]["test"] == rows["additive", 0]["test"]
+
+
+def test_a_relabeller_and_a_sampler_that_draw_follow_the_seed(tmp_path):
+    source = SOURCE.replace("self.share * len(rows)", "np.random.rand() * len(rows)")
+    source = source.replace("return repeats", "return np.random.randint(1, 4, len(scenes))")
+    path = experiment(tmp_path, source, SHARPEN | {"sampler": "my_data:RepeatRare"})
+    first, second = (run_here(path, tmp_path / name)["own", 0]["test"] for name in ("first", "second"))
+    assert first
+    assert first == second
+
+
+def test_relabelling_with_the_same_relations_keeps_vg150s_frequency_bias(golden_data):
+    data = TrialData.load(tiny_config(data=f"vg150:{golden_data}/vg150"))
+    scenes = data.dataset.train.usable()
+    same = data.relabelled(np.column_stack([scenes.relation_boxes, scenes.relations[:, 2]]))
+    assert len(same.statistics.bias_scenes.relations) < len(scenes.relations)
+    np.testing.assert_allclose(same.statistics.frequency_bias, data.statistics.frequency_bias, atol=1e-6)
+
+
+def test_rerunning_a_student_leaves_its_teacher_unless_that_is_selected_too(tmp_path):
+    path, out = experiment(tmp_path, matrix={"method": ["own", "baseline"]}), tmp_path / "out"
+    teacher = run_here(path, out)["baseline", 0]["run_key"]
+    alone, both = (Scheduler(Plan(load_spec(path), only, rerun=True), out) for only in (["method=own"], []))
+    assert alone.take().task.teacher.run_key == teacher
+    again = both.take().task
+    assert (again.teacher, again.rerun, both.take()) == (None, 1, None)  # and the student waits for it

@@ -68,7 +68,7 @@ def load(root: Path, validation_images: int | None) -> Dataset:
         caveat=None if standard else NOT_STANDARD,
     )
     left_out = dataset.left_out | frozenset(scenes.names[split == UNUSED])
-    return replace(dataset, left_out=left_out, bias_scenes=_overlapping(stored.take(rows["train"])))
+    return replace(dataset, left_out=left_out, bias_scenes=overlapping(stored.take(rows["train"])))
 
 
 def _names(ids: dict[str, int], path: Path) -> list[str]:
@@ -124,7 +124,7 @@ def _read(path: Path, image_list: Path) -> tuple[Scenes, np.ndarray]:
     return scenes, split
 
 
-def _overlapping(scenes: Scenes) -> Scenes:
+def overlapping(scenes: Scenes) -> Scenes:
     """What the reference counts for VG's frequency bias: relations whose boxes overlap, and images that have one."""
     subject, object_ = scenes.relation_boxes.T
     scenes = scenes.with_relations(intersection(scenes.boxes[subject], scenes.boxes[object_]) > 0)

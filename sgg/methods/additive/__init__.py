@@ -9,7 +9,7 @@ from sgg.methods.part import BuiltInPart
 
 
 class Config(BuiltInPart):
-    name, slot = "additive", "decision"
+    slot = "decision"
 
     tau: float = Field(1.0, ge=0)
 

@@ -12,7 +12,7 @@ from sgg.methods.part import BuiltInPart
 
 
 class Config(BuiltInPart):
-    name, slot = "bayes", "decision"
+    slot = "decision"
     method_settings = {"model.frequency_bias": "none"}  # noqa: RUF012 (the base class declares it)
 
     gamma: float = Field(0.7, ge=0, le=1)

@@ -17,7 +17,7 @@ from sgg.utils.settings import require_multiple
 
 
 class Config(BuiltInPart):
-    name, slot = "camodule", "logit_module"
+    slot = "logit_module"
 
     width: PositiveInt = 128
     heads: PositiveInt = 4

@@ -15,7 +15,7 @@ ENVIRONMENTS = get_args(Environment)
 
 
 class Config(BuiltInPart):
-    name, slot = "eicr", "objective"
+    slot = "objective"
     step_fractions = ("T",)
 
     lambda_max: float = Field(0.9, ge=0.5, le=1)

@@ -7,7 +7,7 @@ from sgg.methods.part import BuiltInPart
 
 
 class Config(BuiltInPart):
-    name, slot = "multiplicative", "decision"
+    slot = "decision"
 
     def build(self, counts: Counts, steps: int) -> Any:
         from sgg.methods.multiplicative.rule import Multiplicative

@@ -7,7 +7,7 @@ from sgg.methods.part import BuiltInPart
 
 
 class Config(BuiltInPart):
-    name, slot = "resampling", "objective"
+    slot = "objective"
 
     def build(self, counts: Counts, steps: int) -> Any:
         from sgg.methods.resampling.objective import Resampling

@@ -7,7 +7,7 @@ from sgg.methods.part import BuiltInPart, Share
 
 
 class Config(BuiltInPart):
-    name, slot = "reweighting", "objective"
+    slot = "objective"
 
     beta: Share = 0.9999
 
