@@ -111,8 +111,11 @@ class Scenes:
         offsets = ragged.offsets_of(kept)[self.relation_offsets]
         return replace(self, relations=self.relations[kept], relation_offsets=offsets)
 
-    def with_new_relations(self, relations: np.ndarray) -> Scenes:
-        """The same boxes with these relations [R, 3], whose subjects and objects are rows of `boxes`."""
+    def with_new_relations(self, new: np.ndarray, among: np.ndarray) -> Scenes:
+        """With `new` [R, 3] in place of the relations `among` these rows of `boxes`. Their ends index `among`."""
+        others = ~np.isin(self.relation_boxes, among).all(axis=1)
+        kept = np.column_stack([self.relation_boxes, self.relations[:, 2]])[others]
+        relations = np.vstack([np.column_stack([among[new[:, :2]], new[:, 2]]), kept])
         images = self.box_images[relations[:, 0]]
         within = np.column_stack([relations[:, :2] - self.box_offsets[images, None], relations[:, 2]])
         offsets = ragged.offsets_of(np.bincount(images, minlength=len(self)))
@@ -164,7 +167,7 @@ class Dataset:
     caveat: str | None  # what any report of its scores has to say
     labels_by_id: dict[int, int]  # from the category ids of its files
     image_ids: Sequence[tuple[int | str, str]] = ()  # id and file name, where an id is not the name's stem
-    bias_scenes: Scenes | None = None  # what the frequency bias counts, where that is not `train`
+    bias_scenes: Scenes | None = None  # VG's training images as stored; the bias counts their overlapping relations
     upright: bool = False  # whether its boxes are on images as their EXIF tags turn them
 
     @property

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sgg.data.scenes import Scenes, triplet_codes
 from sgg.errors import InputError
 from sgg.ops import ragged
-from sgg.ops.boxes import has_area, meet
+from sgg.ops.boxes import has_area, intersection, meet
 
 PAIRS_AT_ONCE = 1 << 18
 BIAS_FLOOR = 1e-3
@@ -73,7 +73,7 @@ class TrainStatistics:
     scenes: Scenes
     num_labels: int  # C + 1
     num_logits: int  # P + 1
-    bias_scenes: Scenes | None = None  # what the frequency bias counts, if not `scenes`
+    bias_scenes: Scenes | None = None  # as in `Dataset`
 
     @cached_property
     def objects(self) -> np.ndarray:
@@ -109,7 +109,7 @@ class TrainStatistics:
     @cached_property
     def _sparse_bias(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The frequency bias of background [C + 1, C + 1], and the triplets that occur [T, 3] with theirs [T]."""
-        scenes = self.scenes if self.bias_scenes is None else self.bias_scenes
+        scenes = self.scenes if self.bias_scenes is None else overlapping(self.bias_scenes)
         _, first, counts = np.unique(triplet_codes(scenes.triplets), return_index=True, return_counts=True)
         triplets, background = scenes.triplets[first], 1 + self._touching_pairs(scenes)
         totals = background + _tally(scenes.triplets[:, :2], background.shape)
@@ -138,3 +138,10 @@ class TrainStatistics:
 
 def _tally(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.bincount(np.ravel_multi_index(tuple(rows.T), shape), minlength=np.prod(shape)).reshape(shape)
+
+
+def overlapping(scenes: Scenes) -> Scenes:
+    """What the reference counts for VG's frequency bias: relations whose boxes overlap, and images that have one."""
+    subject, object_ = scenes.relation_boxes.T
+    scenes = scenes.with_relations(intersection(scenes.boxes[subject], scenes.boxes[object_]) > 0)
+    return scenes.take(scenes.relation_counts > 0)

@@ -37,7 +37,7 @@ class Trainer:
         training = open_batch_source(config, "train", out, hardware.device, self.probe, training=True)
         self.validation = open_batch_source(config, "val", out, hardware.device, self.probe)
         if config.part("relabel"):
-            training = replace(training, scenes=data.statistics.scenes)
+            training = replace(training, scenes=data.statistics.scenes.usable())
         with seeded(config.seed):
             sampler = part.build(data.counts, config.train.steps) if (part := config.part("sampler")) else None
             self.loader = TrainLoader(config, training, hardware, sampler)

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from sgg.config.trial import TrialConfig
-from sgg.data.formats.vg150 import overlapping
 from sgg.data.scenes import Dataset
 from sgg.data.statistics import BIAS_TABLE, Counts, TrainStatistics, require_table
 from sgg.data.word_vectors import class_vectors, unknown_notice
 from sgg.errors import InputError
 from sgg.methods.registry import SLOTS
 from sgg.metrics.zero_shot import read_triplets, zero_shot_mask
+from sgg.ops.boxes import has_area
 from sgg.trial.inputs import usual_zero_shot_file, word_vectors_file
 
 
@@ -42,9 +42,14 @@ class TrialData:
 
     def relabelled(self, relations: np.ndarray) -> Self:
         """With other training relations [R, 3], as a relabeller gives them. What is zero-shot stays as it was."""
-        scenes = self.dataset.train.usable().with_new_relations(relations)
-        for_bias = None if self.dataset.bias_scenes is None else overlapping(scenes)
-        return replace(self, statistics=replace(self.statistics, scenes=scenes, bias_scenes=for_bias))
+        train, stored = self.dataset.train, self.dataset.bias_scenes
+        usable = np.flatnonzero(has_area(train.boxes))
+        if stored is not None:  # it has the same images in the same order, and those that were left out
+            names = set(train.names)
+            in_train = np.array([name in names for name in stored.names])
+            stored = stored.with_new_relations(relations, np.flatnonzero(in_train[stored.box_images])[usable])
+        scenes = train.with_new_relations(relations, usable)
+        return replace(self, statistics=replace(self.statistics, scenes=scenes, bias_scenes=stored))
 
     def notices(self) -> list[str]:
         if self.word_vectors is None:

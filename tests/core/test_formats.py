@@ -8,7 +8,7 @@ import pytest
 
 from sgg.data.detections import read_detections, require_coverage
 from sgg.data.source import Source
-from sgg.data.statistics import TrainStatistics
+from sgg.data.statistics import TrainStatistics, overlapping
 from sgg.errors import InputError
 from tests.commands import sgg
 from tests.core.test_data import TEST, TRAIN, content, load
@@ -37,7 +37,7 @@ def test_splits_are_the_references(golden_data, name, tolerance):
 
 def test_vgs_frequency_bias_is_the_references(golden_data):
     dataset, expected = golden(golden_data, "vg150")
-    counted = dataset.bias_scenes
+    counted = overlapping(dataset.bias_scenes)
     assert counted.names.tolist() == [f"{image['image_id']}.jpg" for image in expected["train_overlap_only"]]
     assert counted.relations.tolist() == [row for image in expected["train_overlap_only"] for row in image["relations"]]
     bias, counts = TrainStatistics(dataset.train, 151, 51, counted).frequency_bias, np.zeros((151, 151, 51))

@@ -207,8 +207,11 @@ def test_relabelling_with_the_same_relations_keeps_vg150s_frequency_bias(golden_
     data = TrialData.load(tiny_config(data=f"vg150:{golden_data}/vg150"))
     scenes = data.dataset.train.usable()
     same = data.relabelled(np.column_stack([scenes.relation_boxes, scenes.relations[:, 2]]))
-    assert len(same.statistics.bias_scenes.relations) < len(scenes.relations)
-    np.testing.assert_allclose(same.statistics.frequency_bias, data.statistics.frequency_bias, atol=1e-6)
+    np.testing.assert_array_equal(same.statistics.frequency_bias, data.statistics.frequency_bias)
+    np.testing.assert_equal(vars(same.counts), vars(data.counts))
+    np.testing.assert_array_equal(same.statistics.scenes.usable().relations, scenes.relations)
+    other = data.relabelled(np.column_stack([scenes.relation_boxes, np.full(len(scenes.relations), 7)]))
+    assert other.statistics.frequency_bias[..., 7].sum() > data.statistics.frequency_bias[..., 7].sum()
 
 
 def test_rerunning_a_student_leaves_its_teacher_unless_that_is_selected_too(tmp_path):

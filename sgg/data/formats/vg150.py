@@ -12,7 +12,6 @@ from sgg.data.scenes import BACKGROUND, Dataset, Scenes
 from sgg.errors import InputError
 from sgg.io.typed_json import Side, read_as
 from sgg.ops import ragged
-from sgg.ops.boxes import intersection
 
 CORRUPTED = (1592, 1722, 4616, 4617)  # listed in image_data.json, but without a row in the HDF5 file
 OFFICIAL_IMAGES = 108_073
@@ -68,7 +67,7 @@ def load(root: Path, validation_images: int | None) -> Dataset:
         caveat=None if standard else NOT_STANDARD,
     )
     left_out = dataset.left_out | frozenset(scenes.names[split == UNUSED])
-    return replace(dataset, left_out=left_out, bias_scenes=overlapping(stored.take(rows["train"])))
+    return replace(dataset, left_out=left_out, bias_scenes=stored.take(rows["train"]))
 
 
 def _names(ids: dict[str, int], path: Path) -> list[str]:
@@ -122,10 +121,3 @@ def _read(path: Path, image_list: Path) -> tuple[Scenes, np.ndarray]:
         relation_offsets=ragged.offsets_of(relation_counts),
     )
     return scenes, split
-
-
-def overlapping(scenes: Scenes) -> Scenes:
-    """What the reference counts for VG's frequency bias: relations whose boxes overlap, and images that have one."""
-    subject, object_ = scenes.relation_boxes.T
-    scenes = scenes.with_relations(intersection(scenes.boxes[subject], scenes.boxes[object_]) > 0)
-    return scenes.take(scenes.relation_counts > 0)
