@@ -1,14 +1,18 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from orchestrator import privacy
-from tests.helpers import SHARED
 
 os.environ.update(privacy.MLFLOW | privacy.RAY)  # before any test imports either
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["OMP_WAIT_POLICY"] = "passive"  # tests share the cores, which idle threads would hold
 # Some mirrors ask for an endless wait, but the hub's HTTP client overflows on one of more than 24 days.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
+
+
+SHARED = Path(__file__).parents[2] / "shared"
 
 
 @pytest.fixture(scope="session", autouse=True)

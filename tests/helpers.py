@@ -15,7 +15,6 @@ from sgg.data.scenes import BACKGROUND, Scene
 from sgg.utils.dotted_keys import flatten, nest
 
 ROOT = Path(__file__).parent.parent
-SHARED = ROOT.parent / "shared"
 GOLDEN = ROOT / "tests" / "golden"
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

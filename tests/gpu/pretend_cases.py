@@ -31,7 +31,7 @@ def test_the_device_refuses_what_cuda_refuses():
 # For a step: the most operators, and where the host waits, apart from reading the losses for the log.
 MOTIFS = {"models.backbones.motifs upload", "models.backbones.motifs upload for indexing"}
 VCTREE = {"models.backbones.vctree download", "models.backbones.trees upload"}
-CAMODULE, LIVE = {"methods.camodule _unique2"}, {"models.features.live _unique2"}
+CAMODULE, LIVE = {"methods.camodule.module _unique2"}, {"models.features.live _unique2"}
 STEPS = {
     "none-motifs": (660, MOTIFS | CAMODULE),
     "none-vctree": (2450, VCTREE),

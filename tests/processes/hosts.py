@@ -29,7 +29,6 @@ class Host:
         )
         (home / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         switches = privacy.RAY | {"AWS_EC2_METADATA_DISABLED": "true", "GLOO_SOCKET_IFNAME": "wire"}
-        switches |= {"OMP_WAIT_POLICY": "passive"}  # the hosts share real cores, which idle threads would hold
         self.environment = {**os.environ, **switches, "HOME": str(home), "RAY_AUTH_TOKEN": token}
 
         spaces = ["--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]

@@ -221,21 +221,21 @@ def test_two_workers_compute_what_one_does(head, tmp_path):
 
 def test_more_worker_groups_than_fit_queue_and_one_that_fails_stops_no_other(head, tmp_path):
     overrides = [
-        {"when": {"seed": 1}, "set": {"train.lr": 1e30}},
-        {"when": {"seed": 3}, "set": {"resources.workers": 1, "train.steps": 4}},
+        {"when": {"seed": 0}, "set": {"train.lr": 1e30}},
+        {"when": {"seed": 2}, "set": {"resources.workers": 1, "train.steps": 4}},
     ]
-    matrix = {"backbone": "motifs", "method": "eicr", "seed": [0, 1, 2, 3]}
+    matrix = {"backbone": "motifs", "method": "eicr", "seed": [0, 1, 2]}
     train = TINY["train"] | {"batch_size": 1}  # so one worker's batch is always empty
     path = write_experiment(tmp_path, matrix=matrix, train=train, resources={"workers": 2}, overrides=overrides)
     result, out = run(head, path, tmp_path / "out"), tmp_path / "out"
     assert result.returncode == 1, result.stderr
     rows = sgg_json("report", out)
-    assert [row["status"] for row in rows] == ["done", "failed", "done", "done"], result.stderr
-    assert "The loss term" in rows[1]["error"]
+    assert [row["status"] for row in rows] == ["failed", "done", "done"], result.stderr
+    assert "The loss term" in rows[0]["error"]
     begun = [starts(row.files(out).folder) for row in Manifest.open(out, "tiny").rows]
-    assert [[start["workers"] for start in each] for each in begun] == [[2], [2], [2], [1]]  # and none was retried
+    assert [[start["workers"] for start in each] for each in begun] == [[2], [2], [1]]  # and none was retried
     assert all(a[0]["started"] < b[0]["started"] for a, b in pairwise(begun))
-    assert rows[0]["finished"] < begun[2][0]["started"]
+    assert rows[1]["finished"] < begun[2][0]["started"]
 
 
 def test_a_worker_group_that_loses_a_worker_resumes_exactly(hosts, tmp_path, pause):

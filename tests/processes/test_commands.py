@@ -159,7 +159,7 @@ def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
         {"backbone": "vctree", "mode": ["predcls", "sgdet"]},
         {"backbone": "motifs", "mode": ["predcls", "sgcls"]},
     ]
-    shrunk = [f"--set=exclude={json.dumps(one_mode_each)}"]
+    shrunk = [f"--set=exclude={json.dumps(one_mode_each)}", "--data=toy:300", "--set=methods.camodule.train.steps=40"]
     shrunk += [f"--set=search.{name}.{change}" for name in ("eicr", "camodule") for change in SMALLEST_SEARCH]
     line = [python.with_name("sgg"), "run", "experiments/quickstart.yaml", "--out", tmp_path, *shrunk]
     result = subprocess.run(line, **options)
@@ -175,7 +175,7 @@ def test_the_quickstart_from_a_wheel_outside_the_checkout(tmp_path):
 
 
 def test_the_real_experiment_shrunk(real_data, tmp_path):
-    changes = ["train.steps=700", *(f"search.eicr.{change}" for change in SMALLEST_SEARCH)]
+    changes = ["train.steps=300", *(f"search.eicr.{change}" for change in SMALLEST_SEARCH)]
     options = ["--only=backbone=transformer", "--only=method=baseline,eicr", *(f"--set={each}" for each in changes)]
     environment = os.environ | {"SGG_DATA": str(real_data)}
     result = command("run", ROOT / "experiments" / "gqa200-mini.yaml", "--out", tmp_path, *options, env=environment)

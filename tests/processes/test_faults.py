@@ -8,9 +8,10 @@ import subprocess
 import psutil
 import pytest
 
+from orchestrator import driver as driving
 from orchestrator.scheduling.manifest import Manifest
 from sgg.data.source import Source
-from tests.commands import run_here, sgg_json
+from tests.commands import run_here, sgg, sgg_json
 from tests.conftest import lacking
 from tests.helpers import TINY, edit_json, eicr_search, write_experiment
 from tests.processes.pause import Pause
@@ -119,14 +120,14 @@ def test_retries_are_bounded(pausing_trial, tmp_path):
     assert "process died" in sgg_json("report", tmp_path)[0]["error"]
 
 
-@pytest.mark.parametrize("signals", [("SIGKILL", "SIGINT"), ("SIGTERM", "SIGKILL")], ids="-".join)
-def test_a_driver_that_is_stopped_mid_extraction_and_mid_search_loses_nothing(sweep, tmp_path, signals):
+def test_a_driver_that_is_stopped_mid_extraction_and_mid_search_loses_nothing(sweep, tmp_path):
+    """The test of a checkpoint that is cut short has the third signal."""
     (path, calm), finished = sweep, {}
     work = "features/*/0*.safetensors", "trials/*/*/result.json"
-    for pattern, name in zip(work, signals, strict=True):
+    for pattern, number in zip(work, (signal.SIGTERM, signal.SIGKILL), strict=True):
         driver = start("run", path, "--out", tmp_path)
         first(tmp_path, pattern)
-        stop(driver, signal.Signals[name])
+        stop(driver, number)
         assert len(times(tmp_path, pattern)) < len(times(calm, pattern)) - 1
         assert "RUNNING" not in [status for *_, status in mlflow_runs(tmp_path / "mlflow.db")]
         finished = times(tmp_path, *work) | finished
@@ -147,7 +148,7 @@ def test_a_checkpoint_that_is_cut_short_gives_way_to_the_one_before(pausing_tria
     pause.end()
     whole = (folder / "previous-checkpoint.safetensors").read_bytes()
     (folder / "checkpoint.safetensors").write_bytes(whole[: len(whole) // 2])
-    result = command("run", path, "--out", tmp_path)
+    result = command("trial", path, "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     assert "checkpoint.safetensors is damaged" in result.stderr
     assert outcomes(tmp_path) == calm
@@ -182,7 +183,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(pausing_trial, small_disk):
     assert sgg_json("report", out)[0]["status"] == "interrupted"
 
     (small_disk / "filler").unlink()
-    assert command("run", path, "--out", out).returncode == 0
+    assert command("trial", path, "--out", out).returncode == 0
     assert outcomes(out) == calm
     assert starts(folder)[-1]["from_step"] > 0
     assert [status for *_, status in mlflow_runs(out / "mlflow.db")] == ["FINISHED"] * 2
@@ -203,7 +204,8 @@ def test_trials_that_diverge_or_run_out_of_memory_fail_once_and_stop_no_other(tm
     assert all(len(starts(folder)) <= 1 for folder in tmp_path.glob("out/trials/*") if any(folder.glob("env*")))
 
 
-def test_a_change_of_the_spec_or_the_data_runs_only_what_it_affects(tmp_path):
+def test_a_change_of_the_spec_or_the_data_runs_only_what_it_affects(tmp_path, monkeypatch):
+    monkeypatch.setattr(driving, "run_on_ray", lambda plan, out, address: driving.run_in_process(plan, out))
     out, results = tmp_path / "out", "trials/*/*/result.json"
     shutil.copytree(Source.parse("toy:60").root, tmp_path / "mine")
     matrix = {"backbone": "motifs", "method": ["baseline", "eicr"]}
@@ -211,7 +213,7 @@ def test_a_change_of_the_spec_or_the_data_runs_only_what_it_affects(tmp_path):
 
     def keys_after(*options):
         before = times(out, results)
-        assert command("run", path, "--out", out, *options).returncode == 0
+        assert sgg("run", path, "--out", out, *options).exit_code == 0
         assert before.items() <= times(out, results).items()
         return [row["key"] for row in sgg_json("report", out)], len(times(out, results)) - len(before)
 

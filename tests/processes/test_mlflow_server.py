@@ -92,7 +92,7 @@ def test_a_server_that_is_down_all_along_is_caught_up_by_sync(tmp_path, port, mo
 def test_training_ends_while_the_server_hangs(tmp_path, port, pause):
     path, out = write_experiment(tmp_path, **pause.entries()), tmp_path / "out"
     with server(tmp_path, port) as process:
-        driver = start("run", path, "--out", out)
+        driver = start("trial", path, "--out", out)
         wait_for(lambda: curves_in(tmp_path / "server.db"))
         os.killpg(process.pid, signal.SIGSTOP)  # it takes connections, and answers none
         assert sgg_json("report", out)[0]["status"] == "running"

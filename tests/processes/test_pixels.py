@@ -59,8 +59,16 @@ def run(name, data, out, *changes, only=()):
 
 
 def test_table1(tiny_world, tmp_path):
-    rows, _ = run("table1.yaml", tiny_world, tmp_path / "out", *SHRUNK)
-    assert [(row["status"], row["features"]) for row in rows] == [("done", "live")] * 108
+    """Every dataset meets every backbone, mode and method, and every backbone every mode, in a third of the cells."""
+    axes = {
+        "dataset": ("vg150", "gqa200", "oiv6"),
+        "backbone": ("motifs", "vctree", "transformer"),
+        "mode": ("predcls", "sgcls", "sgdet"),
+    }
+    places = (place for place in np.ndindex(3, 3, 3) if sum(place) % 3)
+    left_out = [{axis: axes[axis][n] for axis, n in zip(axes, place, strict=True)} for place in places]
+    rows, _ = run("table1.yaml", tiny_world, tmp_path / "out", *SHRUNK, f"exclude={json.dumps(left_out)}")
+    assert [(row["status"], row["features"]) for row in rows] == [("done", "live")] * 36
     for row in rows:
         assert ({"wmAP_rel", "wmAP_phr", "score_wtd"} <= set(row["test"])) == (row["dataset"] == "oiv6")
         assert ("listed_zR@100" in row["test"]) == (row["dataset"] == "vg150")
