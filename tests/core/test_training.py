@@ -52,6 +52,7 @@ def test_every_backbone_trains_with_every_method(tmp_path, backbone, logit_modul
     start, (weights, _) = trainer(**choices).learner.model, load_tensors(files.weights)
     assert [name for name, value in start.named_parameters() if torch.equal(value, weights[name])] == []
     assert result["val"]["F@100"] == max(curve(files, "val/F@100")) > 0
+    assert result["test"]["R@100"] > 0
     if objective == "cross_entropy":  # EICR gives up recall on purpose, and 12 steps do not win it back
         assert result["test"]["R@100"] > 20  # guessing among the ten predicates gives 10
     assert result["synthetic"]

@@ -19,4 +19,5 @@ def test_the_benchmark_prints_speed_ups_by_name():
     assert result.returncode == 0, result.stderr
     speed_ups = json.loads(result.stdout)
     assert list(speed_ups) == names
+    assert min(speed_ups.values()) > 0
     assert all(map(math.isfinite, speed_ups.values()))
