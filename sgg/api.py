@@ -14,7 +14,7 @@ from sgg.data.source import Source
 from sgg.data.statistics import Counts, TrainStatistics
 from sgg.data.word_vectors import class_vectors, locate, unknown_notice
 from sgg.errors import InputError, writing_to
-from sgg.methods.registry import METHODS, SLOTS
+from sgg.methods.registry import METHODS, SLOT_SETTINGS
 from sgg.metrics.prediction_file import score_file
 from sgg.trial.outputs import TrialFiles, training_triplets
 from sgg.utils.dotted_keys import flatten, nest
@@ -116,7 +116,7 @@ def _config(given: Mapping[str, Any], method: str, axes: Mapping[str, Any]) -> T
 
     settings = resolved(given, method)
     if teacher := given.get("teacher"):
-        of_student = (*SLOTS, *(f"{slot}_options" for slot in SLOTS), "teacher")
+        of_student = (*SLOT_SETTINGS, "teacher")
         shared = {key: value for key, value in given.items() if key.partition(".")[0] not in of_student}
         [teacher] = names_among([teacher], list(METHODS), "teacher")
         settings["teacher_config"] = TrialConfig.parse(resolved(shared, teacher, mode="predcls")).as_teacher()

@@ -141,10 +141,10 @@ def _method(name: str, entries: Mapping[str, Any], base: Path) -> tuple[str, dic
     """A built-in method with further settings, or a new one, which starts from the baseline."""
     where, built_in = f"methods.{name}.", name.lower() in METHODS
     layer = METHODS.get(name.lower(), {}) | _layer(entries, where, base, slots=not built_in)
-    for part, slot in ((part, group.slot) for part, group in BUILT_IN.items()):
+    for folder, part in BUILT_IN.items():
         for key in layer:
-            if key.startswith(f"{part}.") and str(layer.get(slot)).lower() != part:
-                raise InputError(f"{where}{key} has no effect, since that method lacks '{slot}: {part}'.")
+            if key.startswith(f"{folder}.") and str(layer.get(part.slot)).lower() != folder:
+                raise InputError(f"{where}{key} has no effect, since that method lacks '{part.slot}: {folder}'.")
     for key in layer:
         slot = key.partition("_options.")[0]
         if slot in SLOTS and slot != key and not is_plugin(str(layer.get(slot))):

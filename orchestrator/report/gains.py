@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.report.results import MethodResults, TrialResult, grouped
-from sgg.methods.registry import BUILT_IN, SLOTS
+from sgg.methods.registry import BUILT_IN, SLOT_SETTINGS, SLOTS
 from sgg.metrics.bootstrap import Gain, Weighted, gain
 
 GAIN_KS = (50, 100)
-OF_THE_METHOD = (*SLOTS, *BUILT_IN, *(f"{slot}_options" for slot in SLOTS))
+OF_THE_METHOD = (*SLOT_SETTINGS, *BUILT_IN)
 
 
 class Comparison(NamedTuple):

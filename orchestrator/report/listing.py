@@ -32,8 +32,12 @@ def rows(manifest: Manifest, out: Path) -> list[dict[str, Any]]:
 
 def reported_split(results: Iterable[Mapping[str, object]]) -> Split:
     """The test split, unless trials have finished and none has scored it."""
-    tested = [bool(result.get("test")) for result in results]
-    return "val" if tested and not any(tested) else "test"
+    split: Split = "test"
+    for result in results:  # each may cost a file read, so the first with test scores settles it
+        if result.get("test"):
+            return "test"
+        split = "val"
+    return split
 
 
 def results_text(manifest: Manifest, out: Path) -> str:

@@ -42,8 +42,7 @@ from sgg.vision.live_extractor import LiveExtractor
 OVERRIDABLE = (
     *("mode", "data", "vision.detector", "vision.detections", "vision.detection_gaps", "vision.hf_detector"),
     *("vision.max_detections", "train.precision", "evaluation.open_images", "evaluation.zero_shot"),
-    "evaluation.batch_size",
-    *("evaluation.relation_nms", "decision"),
+    *("evaluation.batch_size", "evaluation.relation_nms", "decision"),
     *(f"{rule}.{name}" for rule in RULE_GROUPS for name in BUILT_IN[rule].model_fields),
 )
 # Only training uses these, so a model needs none of their code.

@@ -18,10 +18,11 @@ class Part(ABC):
 
     def build(self, counts: Counts, steps: int) -> Any:
         """The object that does the work, such as an `Objective` or a `Rule`. A head has `build_head` instead."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define build, as every part but a head does.")
 
     def build_head(self, counts: Counts, hidden: int, pair_width: int) -> Any:
-        raise NotImplementedError
+        """The `Head`, which a part in that slot builds in place of `build`."""
+        raise NotImplementedError(f"{type(self).__name__} must define build_head to serve as a head.")
 
     @abstractmethod
     def key_settings(self, steps: int) -> dict[str, Any]:

@@ -16,6 +16,7 @@ SLOTS = {
     "objective": "cross_entropy",
     "decision": "plain",
 }
+SLOT_SETTINGS = (*SLOTS, *(f"{slot}_options" for slot in SLOTS))
 
 _FOLDERS = [each.name for each in pkgutil.iter_modules(methods.__path__) if each.ispkg]
 BUILT_IN: dict[str, type[BuiltInPart]] = {name: import_module(f"sgg.methods.{name}").Config for name in _FOLDERS}

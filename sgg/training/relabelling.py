@@ -12,6 +12,7 @@ from sgg.errors import InputError
 from sgg.inference.predict import LIVE_BATCH_SIZE, PAIRS_AT_ONCE_ON_GPU
 from sgg.inference.saved_model import SavedModel
 from sgg.io.tensor_files import load_tensors, save_tensors
+from sgg.methods.part import Part
 from sgg.ops import ragged
 from sgg.runtime.device import Hardware
 from sgg.runtime.seeding import seeded
@@ -52,10 +53,9 @@ class ModelTeacher:
         return logits
 
 
-def new_relations(trial: Trial, data: TrialData, files: TrialFiles, hardware: Hardware) -> np.ndarray:
+def new_relations(part: Part, trial: Trial, data: TrialData, files: TrialFiles, hardware: Hardware) -> np.ndarray:
     """[R, 3] what the trial's relabeller gives. It runs once, so that a resumed run has the same relations."""
-    part = trial.config.part("relabel")
-    if part and not files.relabelled.exists():
+    if not files.relabelled.exists():
         teacher, scenes = None, data.dataset.train.usable()
         if trial.teacher:
             folder = TrialFiles(files.out, trial.teacher.run_key, trial.teacher.key).folder

@@ -48,8 +48,9 @@ def run_trial(
             trained_before = worker_group.on_rank_zero(partial(_tidy, files))
             if trial.teacher and not trained_before:
                 _train_teacher(trial.teacher, out, gpu, threads, hardware)
-            if trial.config.part("relabel"):
-                data = data.relabelled(worker_group.on_rank_zero(partial(new_relations, trial, data, files, hardware)))
+            if relabeller := trial.config.part("relabel"):
+                relabel = partial(new_relations, relabeller, trial, data, files, hardware)
+                data = data.relabelled(worker_group.on_rank_zero(relabel))
             if not trained_before:
                 _train(trial, data, hardware, files, watch, should_prune)
             worker_group.on_rank_zero(partial(drop_checkpoints, files))
